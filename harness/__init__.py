@@ -1,0 +1,5 @@
+"""A benchmark harness for clinical machine learning. Entries import their types from here."""
+
+from harness.interface import Array, Nodule, Plateau, Recipe, TaskInfo
+
+__all__ = ["Array", "Nodule", "Plateau", "Recipe", "TaskInfo"]

@@ -1,0 +1,75 @@
+"""Reads the YAML files that users write, and reports mistakes by file and key."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
+
+from harness.errors import InputError, unknown
+
+T = TypeVar("T")
+OneOrMore = Annotated[
+    list[T], Field(min_length=1), BeforeValidator(lambda given: given if isinstance(given, list) else [given])
+]
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]*$"
+Name = Annotated[str, Field(pattern=NAME_PATTERN, max_length=60)]
+
+
+class Document(BaseModel):
+    """A mapping in a user's file. Unknown keys are refused, and a key left empty counts as absent."""
+
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        for key in given:
+            if key not in cls.model_fields:
+                raise ValueError(unknown("key", key, cls.model_fields))
+        return {key: value for key, value in given.items() if value is not None}
+
+
+D = TypeVar("D", bound=Document)
+
+
+def read_document(path: Path, schema: type[D]) -> D:
+    try:
+        # YAML 1.2 reads 1e-3 as a number and `no` as text, and refuses a repeated key.
+        return schema.model_validate(YAML(typ="safe", pure=True).load(path.read_bytes()))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from error
+    except MarkedYAMLError as error:
+        line = error.problem_mark.line + 1
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise InputError(f"{path}, line {line}: not valid YAML: {error.problem}.{hint}") from error
+    except YAMLError as error:
+        raise InputError(f"{path}: not readable as YAML text. Save it as UTF-8.") from error
+    except ValidationError as error:
+        problems = (f"{path}: {_place(problem['loc'])}{_explain(problem)}" for problem in error.errors())
+        raise InputError("\n".join(problems)) from error
+
+
+def _place(location: Sequence[str | int]) -> str:
+    text = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    return f"{text.removeprefix('.')}: " if text else ""
+
+
+def _explain(problem: Any) -> str:
+    match problem["type"]:
+        case "value_error":
+            return str(problem["ctx"]["error"])
+        case "missing":
+            return "this key is required."
+        case "model_type" | "dict_type":
+            return "expected `key: value` lines."
+        case "too_short":
+            return "the list is empty."
+        case "string_pattern_mismatch":
+            return f"use letters, digits, '-', '_' and '.' only, not {problem['input']!r}."
+        case _:
+            return f"{problem['msg'][0].lower()}{problem['msg'][1:]}, not {problem['input']!r}."

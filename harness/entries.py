@@ -1,0 +1,61 @@
+"""Finds entries and identifies their source, without running any of it."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.documents import Document, Name, OneOrMore, read_document
+from harness.errors import InputError
+from harness.files import BENCHMARKS, digest, visible_files
+
+_TEXT_SUFFIXES = {".py", ".csv", ".json", ".toml", ".txt", ".yaml"}
+
+
+class EntryCard(Document):
+    """entry.yaml."""
+
+    name: Name
+    tasks: OneOrMore[str]
+    credit: str = ""
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Entry:
+    card: EntryCard
+    folder: Path
+    source: str
+
+    @property
+    def name(self) -> str:
+        return self.card.name
+
+
+def load_entry(folder: Path) -> Entry:
+    card = read_document(folder / "entry.yaml", EntryCard)
+    if not (folder / "model.py").is_file():
+        raise InputError(f"{folder} has no model.py. Add one that defines build(hp, task).")
+    return Entry(card, folder.absolute(), _source_hash(folder))
+
+
+def entry_folders(matrix_folder: Path) -> dict[str, Path]:
+    """The built-in entries and those in entries/ beside a matrix file, by folder name."""
+    found: dict[str, Path] = {}
+    for parent in (BENCHMARKS, matrix_folder):
+        for card in sorted(parent.glob("entries/*/entry.yaml")):
+            folder = card.parent
+            if _source_hash(found.setdefault(folder.name, folder)) != _source_hash(folder):
+                raise InputError(f"{folder} has the name of a built-in entry but other code. Rename it.")
+    return found
+
+
+def _source_hash(folder: Path) -> str:
+    """Covers every file but the prose, whichever line endings a checkout gave it."""
+    hashes = {}
+    for path in map(Path, visible_files(folder)):
+        if path.name != "entry.yaml" and path.suffix != ".md":
+            content = path.read_bytes()
+            if path.suffix in _TEXT_SUFFIXES:
+                content = content.replace(b"\r\n", b"\n")
+            hashes[path.relative_to(folder).as_posix()] = hashlib.sha256(content).hexdigest()
+    return digest(hashes)

@@ -1,0 +1,23 @@
+"""Errors that users can fix, and the words to help them."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class InputError(Exception):
+    """Bad input. The message says what is wrong and how to fix it; commands exit with 2."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[object]) -> str:
+    """A sentence on a name that is not among `valid`, offering the nearest one."""
+    names = [str(option) for option in valid]
+    if not names:
+        return f"unknown {kind} '{name}': there is none to choose from."
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.4)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return f"unknown {kind} '{name}'.{hint} Valid: {some(names, most=15)}."
+
+
+def some(items: Sequence[object], most: int = 5, separator: str = ", ") -> str:
+    shown = separator.join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most:,} more"

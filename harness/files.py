@@ -1,0 +1,56 @@
+"""Where things are kept, how they are named and how they are written."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries benchmarks/ inside the package; a checkout has it alongside.
+BENCHMARKS = _PACKAGE / "benchmarks" if (_PACKAGE / "benchmarks").is_dir() else _PACKAGE.parent / "benchmarks"
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("HARNESS_CACHE") or platformdirs.user_cache_dir("clinical-harness")
+    return Path(chosen).expanduser().absolute()
+
+
+def digest(*parts: object) -> str:
+    """A 128-bit name for JSON-like content, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def derive_seed(*parts: object) -> int:
+    """A positive seed, unrelated to its neighbours: Keras Tuner takes 0 as unseeded and counts up."""
+    return 1 + int(digest(*parts), 16) % 2**30
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Readers see the old file or the new one, even if this process or the machine dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("w", encoding="utf-8", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def visible_files(folder: Path) -> Iterator[str]:
+    """Every file below a folder in a fixed order, through links, without hidden ones and bytecode."""
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        target = os.path.realpath(parent)
+        if target in seen:
+            folders.clear()
+            continue
+        seen.add(target)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__")))
+        yield from (f"{parent}{os.sep}{name}" for name in sorted(names) if not name.startswith("."))

@@ -1,0 +1,79 @@
+"""Stored JSON: sealed records, the trial store, and remembered answers."""
+
+import json
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from harness.errors import InputError
+from harness.files import digest, write_atomically
+from harness.trial import Record, Trial, TrialSpec
+
+FORMAT = 1
+
+R = TypeVar("R", bound=Record)
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class DamagedRecordError(InputError):
+    pass
+
+
+def write_record(path: Path, record: Record) -> None:
+    content = record.model_dump(mode="json")
+    write_atomically(path, json.dumps({**content, "checksum": digest(content)}, separators=(",", ":")) + "\n")
+
+
+def read_record(path: Path, schema: type[R]) -> R:
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format"] > FORMAT:
+            raise InputError(
+                f"{path} has format {content['format']}, from a later release. Upgrade the harness."
+            )
+        if content.pop("checksum") != digest(content):
+            raise ValueError("wrong checksum")
+        return schema.model_validate(content)
+    except (ValueError, KeyError, TypeError) as error:
+        kind = schema.__name__.lower()
+        raise DamagedRecordError(f"{path} is not a {kind} file, or was cut short or edited.") from error
+
+
+class Store:
+    """Trials, one file each, under the hash of their inputs."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def get(self, spec: TrialSpec) -> Trial | None:
+        """The finished trial, if there is one. A failed or damaged one is to be trained again."""
+        try:
+            trial = read_record(self.folder / f"{spec.key}.json", Trial)
+        except FileNotFoundError:
+            return None
+        except DamagedRecordError as error:
+            log.warning("%s It will be trained again.", error)
+            return None
+        return trial if trial.status != "failed" and trial.spec == spec else None
+
+    def put(self, trial: Trial) -> None:
+        write_record(self.folder / f"{trial.spec.key}.json", trial)
+
+
+def recall(folder: Path, question: object) -> Any:
+    """The answer that `remember` kept for a question, or None."""
+    try:
+        return json.loads((folder / f"{digest(question)}.json").read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def remember(folder: Path, question: object, work_out: Callable[[], T]) -> T:
+    """Works out a JSON answer once, and reads it back ever after."""
+    answer: T | None = recall(folder, question)
+    if answer is None:
+        answer = work_out()
+        write_atomically(folder / f"{digest(question)}.json", json.dumps(answer))
+    return answer

@@ -1,0 +1,59 @@
+"""Made-up 12-lead records and tables in PTB-XL's formats. Each class bends one wave of the beat."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import wfdb
+
+from harness.interface import Array
+from harness.tasks.ecg.ptbxl import DATABASE, LEADS, RATE_HZ, SHAPE, STATEMENTS
+
+_RECORDS = 400
+_CODES = {"NORM": "NORM", "STTC": "NDT", "CD": "CLBBB", "MI": "IMI", "HYP": "LVH"}
+_LEAD_GAINS = np.array([0.6, 1.0, 0.4, -0.8, 0.1, 0.7, -0.6, -0.3, 0.5, 1.2, 1.1, 0.9])
+
+
+def write_records(folder: Path) -> None:
+    rng = np.random.default_rng(0)
+    (folder / "records100" / "00000").mkdir(parents=True)
+    rows = []
+    for index in range(_RECORDS):
+        classes = [name for name in list(_CODES)[1:] if rng.random() < 0.3] or ["NORM"]
+        # A few statements are unsure, so that the two label rules differ.
+        codes = {_CODES[name]: 100.0 if rng.random() < 0.97 else 15.0 for name in classes}
+        file = f"records100/00000/{index + 1:05d}_lr"
+        wfdb.write_signals(
+            folder / file,
+            _signal(classes, rng),
+            fs=RATE_HZ,
+            kind="physical",
+            formats="16",
+            channel_names=LEADS,
+            units=["mV"] * len(LEADS),
+            adc_gain=[1000.0] * len(LEADS),
+            baseline=[0] * len(LEADS),
+        )
+        patient = index // 2
+        rows.append((index + 1, float(patient), str(codes | {"SR": 0.0}), patient % 10 + 1, file))
+    columns = ["ecg_id", "patient_id", "scp_codes", "strat_fold", "filename_lr"]
+    pd.DataFrame(rows, columns=columns).to_csv(folder / DATABASE, index=False)
+    pd.DataFrame({"diagnostic_class": [*_CODES, None]}, index=[*_CODES.values(), "SR"]).to_csv(
+        folder / STATEMENTS
+    )
+
+
+def _signal(classes: list[str], rng: np.random.Generator) -> Array:
+    period = rng.uniform(0.75, 1.0)
+    phase = (np.arange(SHAPE[0]) / RATE_HZ + rng.uniform(0, period)) % period
+
+    def wave(centre: float, width: float, height: float) -> Array:
+        return np.asarray(height * np.exp(-0.5 * ((phase - centre) / width) ** 2))
+
+    beat = (
+        wave(0.10, 0.025, 0.12)
+        + wave(0.19, 0.02, -0.9 if "MI" in classes else -0.05)
+        + wave(0.26, 0.04 if "CD" in classes else 0.012, 2.2 if "HYP" in classes else 1.0)
+        + wave(0.52, 0.05, -0.4 if "STTC" in classes else 0.3)
+    )
+    return np.asarray(np.outer(beat, _LEAD_GAINS * rng.uniform(0.9, 1.1)) + rng.normal(0, 0.03, SHAPE))

@@ -1,0 +1,51 @@
+"""The two ECG tracks: PTB-XL's own folds under two label rules."""
+
+from functools import partial
+
+import pandas as pd
+
+from harness.tasks.base import Track
+from harness.tasks.splits import Round, Split
+
+CLASSES = ("NORM", "STTC", "CD", "MI", "HYP")
+
+
+def _draw_folds(catalogue: pd.DataFrame, least_likelihood: int) -> pd.DataFrame:
+    """The catalogue gives each class its highest likelihood, and NaN where no statement has that class."""
+    labels = (catalogue[list(CLASSES)] >= least_likelihood).astype(int)
+    return pd.concat([catalogue["patient"], labels, catalogue["fold"]], axis=1)[labels.any(axis=1)]
+
+
+def _rounds(folds: pd.DataFrame) -> list[Round]:
+    split = Split.of(
+        "official", folds, CLASSES, {"validation": folds["fold"] == 9, "test": folds["fold"] == 10}
+    )
+    return [Round(split, [split])]
+
+
+PAPER = Track(
+    name="ecg-paper",
+    task="ecg",
+    rules="The paper's protocol: labels of likelihood 50 or more, and MLCM macro F1 on fold 9. That fold also "
+    "steers training and picks the winner, so only the test column, fold 10, is a test score.",
+    ranked=False,
+    metric="f1",
+    scored="validation",
+    objective="f1",
+    shown=("f1", "precision", "recall", "auc"),
+    draw_folds=partial(_draw_folds, least_likelihood=50),
+    rounds=_rounds,
+)
+RANKED = Track(
+    name="ecg",
+    task="ecg",
+    rules="Labels of any likelihood. Folds 1–8 train, fold 9 selects, fold 10 tests. AUC is the macro AUROC; "
+    "F1, precision and recall are MLCM macro averages.",
+    ranked=True,
+    metric="auc",
+    scored="test",
+    objective="auc",
+    shown=("auc", "f1", "precision", "recall"),
+    draw_folds=partial(_draw_folds, least_likelihood=0),
+    rounds=_rounds,
+)

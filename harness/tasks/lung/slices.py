@@ -1,0 +1,36 @@
+"""From CT images and contours to the thesis' masked, windowed 64×64 slices."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from harness.interface import Array
+from harness.tasks.lung.volumes import SIDE
+
+
+def windowed(hounsfield: Array) -> Array:
+    """Window 1600, level −600."""
+    return np.asarray(np.clip(np.floor((hounsfield + 1400) * 256 / 1601 + 0.5), 0, 255), np.uint8)
+
+
+def inside(polygon: Array, x: Array, y: Array) -> Array:
+    """The even-odd rule, half-open: pixels on a left or top edge are in, on a right or bottom edge out."""
+    crossings = np.zeros(np.broadcast_shapes(x.shape, y.shape), bool)
+    for (x0, y0), (x1, y1) in zip(polygon, np.roll(polygon, -1, axis=0), strict=True):
+        if y0 != y1:
+            crossings ^= ((y0 > y) != (y1 > y)) & (x < x0 + (x1 - x0) * (y - y0) / (y1 - y0))
+    return crossings
+
+
+def cut_out(images: Sequence[Array], polygons: Sequence[Array]) -> Array:
+    """One slice a contour, placed by the bounding box of them all, without resampling."""
+    points = np.concatenate(polygons)
+    half = int(np.ptp(points, axis=0).max()) // 2
+    start = SIDE // 2 - half
+    copied = np.arange(max(start, 0), min(start + 2 * half + 1, SIDE))
+    x, y = (copied - start + corner for corner in points.min(axis=0))
+    slices = np.zeros((len(polygons), SIDE, SIDE), np.uint8)
+    for target, image, polygon in zip(slices, images, polygons, strict=True):
+        rows, columns = np.nonzero(inside(polygon, x[None, :], y[:, None]))
+        target[copied[rows], copied[columns]] = image[y[rows], x[columns]]
+    return slices

@@ -1,0 +1,104 @@
+"""The two lung tracks: how their folds were drawn and how they are used."""
+
+import numpy as np
+import pandas as pd
+
+from harness.interface import Array
+from harness.tasks.base import Track
+from harness.tasks.splits import Round, Split
+
+CLASSES = ("malignant",)
+_FOLDS = range(1, 11)
+_SEED = 0
+# Rotations of a (benign, malignant) nodule: every 90° and 36° to search, every 72° and 30° in the folds.
+_SEARCH_COPIES = (4, 10)
+_FOLD_COPIES = (5, 12)
+
+
+def _labelled(cohort: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame({"patient": cohort["patient"], "malignant": (cohort["malignancy"] > 3).astype(int)})
+
+
+def _draw_thesis_folds(cohort: pd.DataFrame) -> pd.DataFrame:
+    """Fold 0 holds the benign nodules that are never tested. Every draw is stratified by diameter."""
+    rng = np.random.default_rng(_SEED)
+    folds = _labelled(cohort).assign(fold=0, holdout=0)
+    tested = int(folds["malignant"].sum())
+    by_diameter = folds.loc[cohort["extent_mm"].sort_values(kind="stable").index]
+
+    def one_from_each_stratum(ids: Array, strata: int) -> list[str]:
+        return [
+            rng.choice(stratum) for stratum in np.array_split(ids, np.arange(1, strata) * len(ids) // strata)
+        ]
+
+    # Dealt in rounds of ten, and alike for both classes, so each fold is balanced and spans all sizes.
+    dealt = np.concatenate([rng.permutation(_FOLDS) for _ in range(0, tested, len(_FOLDS))])[:tested]
+    for _, nodules in by_diameter.groupby("malignant"):
+        ids = nodules.index.to_numpy()
+        folds.loc[one_from_each_stratum(ids, tested), "fold"] = dealt
+        folds.loc[one_from_each_stratum(ids, min(50, tested // 4)), "holdout"] = 1
+    return folds
+
+
+def _thesis_rounds(folds: pd.DataFrame) -> list[Round]:
+    search = Split.of("holdout", folds, CLASSES, {"validation": folds["holdout"] == 1}, _SEARCH_COPIES)
+    evaluation = [
+        Split.of(f"fold-{fold}", folds, CLASSES, {"test": folds["fold"] == fold}, _FOLD_COPIES)
+        for fold in _FOLDS
+    ]
+    return [Round(search, evaluation)]
+
+
+def _draw_grouped_folds(cohort: pd.DataFrame) -> pd.DataFrame:
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    folds = _labelled(cohort).assign(fold=0)
+    splitter = StratifiedGroupKFold(len(_FOLDS), shuffle=True, random_state=_SEED)
+    for fold, (_, rows) in enumerate(splitter.split(folds, folds["malignant"], folds["patient"]), start=1):
+        folds.loc[folds.index[rows], "fold"] = fold
+    return folds
+
+
+def _nested_rounds(folds: pd.DataFrame) -> list[Round]:
+    """Each test fold has its own search, steered by the next fold."""
+    splits = (
+        Split.of(
+            f"fold-{fold}",
+            folds,
+            CLASSES,
+            {"validation": folds["fold"] == fold % len(_FOLDS) + 1, "test": folds["fold"] == fold},
+            _FOLD_COPIES,
+        )
+        for fold in _FOLDS
+    )
+    return [Round(split, [split]) for split in splits]
+
+
+_SHOWN = ("auc", "accuracy", "sensitivity", "specificity", "f1")
+
+THESIS = Track(
+    name="lung-thesis",
+    task="lung",
+    rules="The thesis' protocol: ten balanced folds that ignore patients, after a search on nodules that the "
+    "folds use again.",
+    ranked=False,
+    metric="auc",
+    scored="test",
+    objective="accuracy",
+    shown=_SHOWN,
+    draw_folds=_draw_thesis_folds,
+    rounds=_thesis_rounds,
+)
+RANKED = Track(
+    name="lung",
+    task="lung",
+    rules="Ten stratified, patient-grouped folds. Each nodule is tested once; tuning and stopping stay inside "
+    "the training part.",
+    ranked=True,
+    metric="auc",
+    scored="test",
+    objective="auc",
+    shown=_SHOWN,
+    draw_folds=_draw_grouped_folds,
+    rounds=_nested_rounds,
+)

@@ -1,0 +1,81 @@
+"""A trial: what it is a function of, and what it returns."""
+
+import base64
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from harness.files import digest
+from harness.interface import Array, Values
+
+# Raise this when a change alters what training computes; tests/training/test_revision.py watches for that.
+TRAINING_REVISION = 1
+
+Part = Literal["validation", "test"]
+
+
+class Record(BaseModel):
+    """Anything stored as JSON."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class TrialSpec(Record):
+    """Everything that decides a trial's outcome. The recipe follows from source and hyperparameters."""
+
+    task: str
+    entry_source: str
+    hyperparameters: Values
+    axes: Values
+    data: str
+    split: str
+    split_digest: str
+    max_epochs: int | None
+    seed: int
+    revision: int = TRAINING_REVISION
+
+    @property
+    def key(self) -> str:
+        return digest(self.model_dump())
+
+
+class Probabilities(Record):
+    """One row a sample in the order of the split, one column a class: little-endian float32 in base64."""
+
+    columns: int
+    float32: str
+
+    @classmethod
+    def of(cls, array: Array) -> Self:
+        return cls(columns=array.shape[1], float32=base64.b64encode(array.astype("<f4").tobytes()).decode())
+
+    def array(self) -> Array:
+        return np.frombuffer(base64.b64decode(self.float32), "<f4").reshape(-1, self.columns)
+
+
+class Provenance(Record):
+    engine: str
+    backend: str
+    precision: str
+    device: str
+    settings: dict[str, str]
+    versions: dict[str, str]
+
+
+class Trial(Record):
+    format: Literal[1] = 1
+    spec: TrialSpec
+    status: Literal["done", "diverged", "failed"]
+    predictions: dict[Part, Probabilities] = {}
+    # One value an epoch; None stands for a value that was not finite.
+    history: dict[str, list[float | None]] = {}
+    recipe: dict[str, Any] = {}
+    parameters: int | None = None
+    seconds: float = 0.0
+    provenance: Provenance | None = None
+    error: str | None = None
+
+    @property
+    def epochs(self) -> int:
+        return len(self.history.get("loss", []))
