@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
 from harness.errors import InputError
 from harness.files import digest
@@ -17,7 +18,7 @@ from harness.trial import Part, Record, Trial
 class Experiment(Record):
     """One cell of an expanded matrix."""
 
-    id: str
+    id: Annotated[str, Field(pattern=r"^\w[\w./-]*$")]
     track: str
     entry: str
     entry_source: str
@@ -52,7 +53,7 @@ class Result(Record):
     experiment: Experiment
     credit: str
     description: str
-    data: str
+    data: Annotated[str, Field(pattern=r"^[0-9a-f]+$")]
     truth: dict[str, dict[Part, Truth]]
     # Every point tried, in order, without test predictions.
     search: list[Trial]

@@ -35,7 +35,7 @@ def load_entry(folder: Path) -> Entry:
     card = read_document(folder / "entry.yaml", EntryCard)
     if not (folder / "model.py").is_file():
         raise InputError(f"{folder} has no model.py. Add one that defines build(hp, task).")
-    return Entry(card, folder.absolute(), _source_hash(folder))
+    return Entry(card, folder.absolute(), source_hash(folder))
 
 
 def entry_folders(matrix_folder: Path) -> dict[str, Path]:
@@ -44,12 +44,12 @@ def entry_folders(matrix_folder: Path) -> dict[str, Path]:
     for parent in (BENCHMARKS, matrix_folder):
         for card in sorted(parent.glob("entries/*/entry.yaml")):
             folder = card.parent
-            if _source_hash(found.setdefault(folder.name, folder)) != _source_hash(folder):
+            if source_hash(found.setdefault(folder.name, folder)) != source_hash(folder):
                 raise InputError(f"{folder} has the name of a built-in entry but other code. Rename it.")
     return found
 
 
-def _source_hash(folder: Path) -> str:
+def source_hash(folder: Path) -> str:
     """Covers every file but the prose, whichever line endings a checkout gave it."""
     hashes = {}
     for path in map(Path, visible_files(folder)):

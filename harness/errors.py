@@ -1,6 +1,7 @@
 """Errors that users can fix, and the words to help them."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 
 
@@ -21,3 +22,9 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> str:
 def some(items: Sequence[object], most: int = 5, separator: str = ", ") -> str:
     shown = separator.join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most:,} more"
+
+
+def summary(error: BaseException) -> str:
+    """One line that can be published: the folders in it are left out."""
+    text = re.sub(r"\x1b\[\d*m", "", " ".join(str(error).split()))
+    return f"{type(error).__name__}: " + re.sub(r"(?<![\w.])/(?:[^\s/'\"]+/)+", "", text)[:300]

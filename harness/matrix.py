@@ -100,9 +100,7 @@ def find_matrix(name_or_path: str) -> Path:
     if path.is_file():
         return path
     if path.suffix or len(path.parts) > 1:
-        raise InputError(
-            f"There is no matrix file {path}. Check the path, or name one of {', '.join(built_in)}."
-        )
+        raise InputError(f"There is no matrix file {path}. Check the path, or name one of {', '.join(built_in)}.")
     raise InputError(unknown("matrix", name_or_path, built_in))
 
 

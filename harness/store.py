@@ -30,9 +30,7 @@ def read_record(path: Path, schema: type[R]) -> R:
     try:
         content = json.loads(path.read_bytes())
         if content["format"] > FORMAT:
-            raise InputError(
-                f"{path} has format {content['format']}, from a later release. Upgrade the harness."
-            )
+            raise InputError(f"{path} has format {content['format']}, from a later release. Upgrade the harness.")
         if content.pop("checksum") != digest(content):
             raise ValueError("wrong checksum")
         return schema.model_validate(content)

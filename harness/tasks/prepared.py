@@ -100,9 +100,7 @@ def prepare_synthetic(task: Task) -> tuple[Prepared, Path]:
 
 def write_folds(task: Task, catalogue: pd.DataFrame, folder: Path) -> None:
     for track in task.tracks:
-        write_atomically(
-            folder / f"{track.name}.csv", track.draw_folds(catalogue).to_csv(lineterminator="\n")
-        )
+        write_atomically(folder / f"{track.name}.csv", track.draw_folds(catalogue).to_csv(lineterminator="\n"))
 
 
 def _sources(task: Task) -> Path:
@@ -111,9 +109,7 @@ def _sources(task: Task) -> Path:
 
 def _state_of(task: Task, source: Path) -> str:
     if not source.is_dir():
-        raise InputError(
-            f"There is no folder {source}. Put the {task.name} data there, as docs/data.md describes."
-        )
+        raise InputError(f"There is no folder {source}. Put the {task.name} data there, as docs/data.md describes.")
     state = hashlib.sha256()
     for path in visible_files(source.resolve()):
         if os.path.exists(path):  # noqa: PTH110 (pathlib triples the time for 43,000 files)

@@ -38,10 +38,13 @@ class Split:
         parts = {part: _truth(folds[rows], classes) for part, rows in held_out.items() if rows.any()}
         return cls(name, _truth(folds[train], classes), parts, copies)
 
+    @property
+    def parts(self) -> dict[str, Truth]:
+        return {"train": self.train} | {str(part): truth for part, truth in self.held_out.items()}
+
     @cached_property
     def digest(self) -> str:
-        parts = {"train": self.train, **self.held_out}
-        return digest({part: (truth.ids, truth.labels) for part, truth in parts.items()}, self.copies)
+        return digest({part: (truth.ids, truth.labels) for part, truth in self.parts.items()}, self.copies)
 
     def with_at_most(self, samples: int | None) -> Self:
         """The same split with fewer training samples, the same ones on every machine."""
@@ -49,12 +52,10 @@ class Split:
         if samples is None or samples >= len(ids):
             return self
         kept = sorted(sorted(range(len(ids)), key=lambda row: digest(ids[row]))[:samples])
-        return replace(
-            self, train=Truth(**{key: [column[row] for row in kept] for key, column in self.train})
-        )
+        return replace(self, train=Truth(**{key: [column[row] for row in kept] for key, column in self.train}))
 
     def require_separate_patients(self, track: str) -> None:
-        parts = {"train": self.train, **self.held_out}
+        parts = self.parts
         for first, second in combinations(parts, 2):
             if shared := sorted(set(parts[first].patients) & set(parts[second].patients)):
                 raise InputError(

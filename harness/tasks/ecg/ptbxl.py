@@ -35,9 +35,7 @@ def read_tables(source: Path) -> pd.DataFrame:
     except FileNotFoundError as error:
         raise InputError(f"{source} has no {path.name}. It should be the folder of PTB-XL 1.0.3.") from error
     except (ValueError, KeyError, SyntaxError, AttributeError) as error:
-        raise InputError(
-            f"{path} is not PTB-XL's table as published ({error}). Download it again."
-        ) from error
+        raise InputError(f"{path} is not PTB-XL's table as published ({error}). Download it again.") from error
     if ids.has_duplicates:
         raise InputError(f"{path} repeats ecg_id {some(ids[ids.duplicated()].tolist())}. Download it again.")
     return catalogue.dropna(subset=list(CLASSES), how="all")
@@ -63,9 +61,7 @@ def read_signals(source: Path, catalogue: pd.DataFrame) -> Reading:
     for name, file in catalogue["file"].items():
         if pd.isna(file):
             reading.missing.append(f"ecg_id {name} (not in {DATABASE})")
-        elif absent := [
-            file + suffix for suffix in (".hea", ".dat") if not (source / (file + suffix)).exists()
-        ]:
+        elif absent := [file + suffix for suffix in (".hea", ".dat") if not (source / (file + suffix)).exists()]:
             reading.missing.append(absent[0])
         else:
             with noting_damage(source / file, reading):

@@ -38,9 +38,7 @@ def write_records(folder: Path) -> None:
         rows.append((index + 1, float(patient), str(codes | {"SR": 0.0}), patient % 10 + 1, file))
     columns = ["ecg_id", "patient_id", "scp_codes", "strat_fold", "filename_lr"]
     pd.DataFrame(rows, columns=columns).to_csv(folder / DATABASE, index=False)
-    pd.DataFrame({"diagnostic_class": [*_CODES, None]}, index=[*_CODES.values(), "SR"]).to_csv(
-        folder / STATEMENTS
-    )
+    pd.DataFrame({"diagnostic_class": [*_CODES, None]}, index=[*_CODES.values(), "SR"]).to_csv(folder / STATEMENTS)
 
 
 def _signal(classes: list[str], rng: np.random.Generator) -> Array:

@@ -17,9 +17,7 @@ def _draw_folds(catalogue: pd.DataFrame, least_likelihood: int) -> pd.DataFrame:
 
 
 def _rounds(folds: pd.DataFrame) -> list[Round]:
-    split = Split.of(
-        "official", folds, CLASSES, {"validation": folds["fold"] == 9, "test": folds["fold"] == 10}
-    )
+    split = Split.of("official", folds, CLASSES, {"validation": folds["fold"] == 9, "test": folds["fold"] == 10})
     return [Round(split, [split])]
 
 

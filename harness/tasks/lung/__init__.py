@@ -36,17 +36,14 @@ class LungTask(Task):
 
     def samples(self, arrays: Mapping[str, Array], rows: Array) -> list[Nodule]:
         stacks = np.split(np.array(arrays["slices"]), np.cumsum(arrays["counts"])[:-1])
-        return [
-            Nodule(stacks[row], *arrays["voxel_mm"][row].tolist(), int(arrays["widest"][row])) for row in rows
-        ]
+        spacing, thickness = arrays["voxel_mm"].T.tolist()
+        return [Nodule(stacks[row], spacing[row], thickness[row], int(arrays["widest"][row])) for row in rows]
 
     def input_shape(self, axes: Values) -> tuple[int, ...]:
         return (volumes.SIDE, volumes.SIDE, int(axes["slices"]), 1)
 
     def inputs(self, samples: list[Nodule], axes: Values) -> Array:
-        return np.stack(
-            [volumes.volume(nodule, str(axes["strategy"]), int(axes["slices"])) for nodule in samples]
-        )
+        return np.stack([volumes.volume(nodule, str(axes["strategy"]), int(axes["slices"])) for nodule in samples])
 
     def balance(self, inputs: Array, labels: Array, copies: tuple[int, ...]) -> tuple[Array, Array]:
         return volumes.with_rotations(inputs, labels, copies)

@@ -84,9 +84,7 @@ def _from_scans(files: list[str], cohort: pd.DataFrame, reading: Reading) -> dic
     return stacks
 
 
-def read_contours(
-    files: Iterable[str], cohort: pd.DataFrame, reading: Reading
-) -> dict[str, tuple[Contour, ...]]:
+def read_contours(files: Iterable[str], cohort: pd.DataFrame, reading: Reading) -> dict[str, tuple[Contour, ...]]:
     """Some series have several XML files. All that hold a nodule must draw it alike."""
     wanted = dict(list(cohort.groupby("series_uid")))
     found: dict[str, tuple[str, tuple[Contour, ...]]] = {}

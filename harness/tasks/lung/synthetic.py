@@ -39,8 +39,7 @@ def _write_scan(folder: Path, number: int, rng: np.random.Generator) -> list[dic
         malignancy = 5 if (number * len(_CENTRES) + index) % 3 == 0 else 2
         outlines = _outlines(centre, malignancy > 3, rng)
         contours = tuple(
-            Contour(uid, tuple(map(tuple, outline.tolist())))
-            for uid, outline in zip(uids, outlines, strict=False)
+            Contour(uid, tuple(map(tuple, outline.tolist()))) for uid, outline in zip(uids, outlines, strict=False)
         )
         for image, outline in zip(hounsfield, outlines, strict=False):
             image[inside(outline, x, y)] += 800
@@ -65,9 +64,7 @@ def _write_scan(folder: Path, number: int, rng: np.random.Generator) -> list[dic
     (folder / patient).mkdir(parents=True)
     ElementTree(root).write(folder / patient / "annotations.xml", encoding="UTF-8", xml_declaration=True)
     for index, (uid, image) in enumerate(zip(uids, hounsfield, strict=True)):
-        _ct_image(patient, series, uid, image).save_as(
-            folder / patient / f"{index}.dcm", enforce_file_format=True
-        )
+        _ct_image(patient, series, uid, image).save_as(folder / patient / f"{index}.dcm", enforce_file_format=True)
     return rows
 
 
@@ -77,10 +74,7 @@ def _outlines(centre: tuple[int, int], malignant: bool, rng: np.random.Generator
     angles = np.linspace(0, 2 * np.pi, 40, endpoint=False)
     rim = radius * (1 + (0.2 if malignant else 0.03) * np.sin(5 * angles + rng.uniform(0, 2 * np.pi)))
     shape = np.column_stack([rim * np.cos(angles), rim * np.sin(angles)])
-    return [
-        np.rint(centre + shape * np.sqrt(1 - height**2)).astype(int)
-        for height in np.linspace(-0.7, 0.7, count)
-    ]
+    return [np.rint(centre + shape * np.sqrt(1 - height**2)).astype(int) for height in np.linspace(-0.7, 0.7, count)]
 
 
 def _annotate(session: Element, nodule_id: str, malignancy: int, contours: tuple[Contour, ...]) -> None:

@@ -27,9 +27,7 @@ def _draw_thesis_folds(cohort: pd.DataFrame) -> pd.DataFrame:
     by_diameter = folds.loc[cohort["extent_mm"].sort_values(kind="stable").index]
 
     def one_from_each_stratum(ids: Array, strata: int) -> list[str]:
-        return [
-            rng.choice(stratum) for stratum in np.array_split(ids, np.arange(1, strata) * len(ids) // strata)
-        ]
+        return [rng.choice(stratum) for stratum in np.array_split(ids, np.arange(1, strata) * len(ids) // strata)]
 
     # Dealt in rounds of ten, and alike for both classes, so each fold is balanced and spans all sizes.
     dealt = np.concatenate([rng.permutation(_FOLDS) for _ in range(0, tested, len(_FOLDS))])[:tested]
@@ -43,8 +41,7 @@ def _draw_thesis_folds(cohort: pd.DataFrame) -> pd.DataFrame:
 def _thesis_rounds(folds: pd.DataFrame) -> list[Round]:
     search = Split.of("holdout", folds, CLASSES, {"validation": folds["holdout"] == 1}, _SEARCH_COPIES)
     evaluation = [
-        Split.of(f"fold-{fold}", folds, CLASSES, {"test": folds["fold"] == fold}, _FOLD_COPIES)
-        for fold in _FOLDS
+        Split.of(f"fold-{fold}", folds, CLASSES, {"test": folds["fold"] == fold}, _FOLD_COPIES) for fold in _FOLDS
     ]
     return [Round(search, evaluation)]
 

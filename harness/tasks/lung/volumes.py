@@ -32,9 +32,7 @@ def volume(nodule: Nodule, strategy: str, depth: int) -> Array:
 def with_rotations(inputs: Array, labels: Array, copies: tuple[int, ...]) -> tuple[Array, Array]:
     """Each volume at `copies[label]` evenly spaced in-plane angles, 0° included."""
     if inputs.ndim < 3:
-        raise ValueError(
-            "balance=True rotates images, but these inputs are not samples × height × width × …."
-        )
+        raise ValueError("balance=True rotates images, but these inputs are not samples × height × width × ….")
     counts = np.take(copies, labels[:, 0].astype(int))
     turned = [
         _rotated(sample, 360 * turn / count) if turn else sample

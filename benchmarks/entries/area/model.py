@@ -1,0 +1,15 @@
+import numpy as np
+from keras_tuner import HyperParameters
+from sklearn.linear_model import LogisticRegression
+
+from harness import Array, Nodule, TaskInfo
+
+
+def prepare(samples: list[Nodule], hp: HyperParameters, task: TaskInfo) -> Array:
+    pixels = np.array([np.count_nonzero(nodule.slices, axis=(1, 2)).max() for nodule in samples])
+    pixel_mm2 = np.array([nodule.pixel_spacing**2 for nodule in samples])
+    return np.log1p(pixels * pixel_mm2).reshape(-1, 1)
+
+
+def build(hp: HyperParameters, task: TaskInfo) -> LogisticRegression:
+    return LogisticRegression(class_weight="balanced")

@@ -1,0 +1,167 @@
+"""Arguments and printing. Commands import what they need when called, so that --help is instant."""
+
+import json
+import logging
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from harness.errors import InputError, unknown
+from harness.units import duration
+
+app = typer.Typer(
+    help="Benchmark clinical machine-learning models on fixed folds, and compare them with published results.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+data_app = typer.Typer(help="Work with the data sets.", no_args_is_help=True)
+app.add_typer(data_app, name="data")
+
+MatrixName = Annotated[str, Argument(help="A matrix file, or smoke, quick, paper or open.")]
+Only = Annotated[
+    list[str] | None,
+    Option(metavar="GLOB", help="Only experiments whose id matches, in whole or in part. May be repeated."),
+]
+Out = Annotated[Path | None, Option(help="The run's folder.", show_default="runs/<matrix>", file_okay=False)]
+Data = Annotated[Path | None, Option(envvar="HARNESS_DATA", help="The folder that holds ptbxl/ and lidc/.")]
+Backend = Annotated[str | None, Option(help="tensorflow or jax.", show_default="the faster on this machine")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+@app.command()
+def run(
+    matrix: MatrixName,
+    only: Only = None,
+    out: Out = None,
+    data: Data = None,
+    engine: Annotated[str, Option(help="How to train: fit is plain Keras.")] = "fit",
+    backend: Backend = None,
+    check: Annotated[bool, Option("--check", help="Exit with 1 unless the published claims hold.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Train what is not stored yet, and write the leaderboard."""
+    from harness.bundle import read_bundle
+    from harness.report import write_leaderboard
+    from harness.runner.run import run as run_matrix
+    from harness.runner.workspace import Request
+    from harness.scoring import claims
+
+    if engine != "fit":
+        raise InputError(f"--engine: {unknown('engine', engine, ['fit'])}")
+    outcome = run_matrix(Request(matrix, only or (), out, data, backend))
+    board = write_leaderboard(read_bundle(outcome.bundle), outcome.out / "leaderboard")
+    misses = claims.check(board.claims) if check else []
+    page = outcome.out / "leaderboard" / "README.md"
+    counts = {"trained": outcome.trained, "reused": outcome.reused, "failed": outcome.failed}
+    text = [
+        ", ".join(f"{count} {name}" for name, count in counts.items()) + f". Leaderboard: {page}",
+        *misses,
+    ]
+    _show(counts | {"leaderboard": str(page), "misses": misses}, "\n".join(text), as_json)
+    raise typer.Exit(1 if outcome.failed or misses else 0)
+
+
+@app.command()
+def plan(
+    matrix: MatrixName,
+    only: Only = None,
+    out: Out = None,
+    data: Data = None,
+    backend: Backend = None,
+    as_json: Json = False,
+) -> None:
+    """Count a matrix's trials and estimate their time. Needs no data."""
+    from tabulate import tabulate
+
+    from harness.runner.plan import plan as plan_matrix
+    from harness.runner.workspace import Request
+
+    plans = plan_matrix(Request(matrix, only or (), out, data, backend))
+    totals = {key: round(sum(getattr(one, key) for one in plans)) for key in ("trials", "stored", "seconds")}
+    lines = [(one.id, one.seed, one.trials, one.stored, duration(one.seconds)) for one in plans]
+    text = (
+        tabulate(lines, ("Experiment", "Seed", "Trials", "Stored", "Time left"))
+        + f"\n\n{totals['trials']} trials, {totals['stored']} stored, about {duration(totals['seconds'])} left. "
+        "Where an experiment has none stored, its time assumes two CPU cores and no early stop."
+    )
+    _show(totals | {"experiments": [asdict(one) for one in plans]}, text, as_json)
+
+
+@data_app.command()
+def prepare(
+    task: Annotated[str, Argument(help="lung or ecg.")],
+    source: Annotated[Path | None, Option(help="The task's own folder, in place of --data.")] = None,
+    data: Data = None,
+    partial: Annotated[bool, Option("--partial", help="Accept missing samples.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Read a data set into the cache, and print its fingerprint."""
+    from harness.tasks import get_task, prepared
+
+    chosen = get_task(task)
+    found = prepared.prepare(chosen, source or prepared.source_in(chosen, data), partial)
+    whole = found.fingerprint == chosen.fingerprint
+    verdict = "the reference data set" if whole else "not the reference data set, so results are not comparable"
+    answer = {"samples": len(found.ids), "fingerprint": found.fingerprint, "comparable": whole}
+    _show(answer, f"{len(found.ids):,} samples, fingerprint {found.fingerprint}: {verdict}.", as_json)
+
+
+@app.command()
+def score(
+    track: Annotated[str, Argument(help="lung, ecg, lung-thesis or ecg-paper.")],
+    predictions: Annotated[Path, Argument(help="A CSV with the columns id and one probability a class.")],
+    as_json: Json = False,
+) -> None:
+    """Score predictions made anywhere on a track's folds."""
+    from harness.scoring.predictions_file import score_file
+    from harness.tasks import get_track
+
+    answer = score_file(get_track(track), predictions)
+    spreads = {name: f" ± {value:.4f}" for name, value in answer["deviation"].items()}
+    lines = [f"{name:<19}{value:.4f}{spreads.get(name, '')}" for name, value in answer["metrics"].items()]
+    _show(answer, "\n".join(lines), as_json)
+
+
+@app.command()
+def leaderboard(
+    bundles: Annotated[list[Path] | None, Argument(help="Run folders or bundles to add.")] = None,
+    out: Annotated[Path, Option(help="The leaderboard's folder.", file_okay=False)] = Path("leaderboard"),
+    as_json: Json = False,
+) -> None:
+    """Add bundles to a leaderboard and rebuild it. Needs neither data nor Keras."""
+    from harness.bundle import find_bundle
+    from harness.report import publish
+
+    board = publish([find_bundle(path) for path in bundles or []], out)
+    _show(asdict(board), f"{len(board.rows)} rows. Leaderboard: {out / 'README.md'}", as_json)
+
+
+def _show(answer: dict[str, Any], text: str, as_json: bool) -> None:
+    print(json.dumps(answer) if as_json else text)
+
+
+class _ToStderr(logging.Handler):
+    """Looks stderr up for each line, because live progress bars swap it to keep lines above them."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    log = logging.getLogger("harness")
+    log.handlers = [_ToStderr()]
+    log.setLevel(logging.INFO)
+    try:
+        app(prog_name="harness")
+    except (InputError, OSError) as error:
+        named = isinstance(error, OSError) and error.filename
+        message = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and named else str(error)
+        print(f"Error: {message}", file=sys.stderr)
+        if "--json" in sys.argv:
+            print(json.dumps({"error": message}))
+        sys.exit(2)

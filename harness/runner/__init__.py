@@ -1,0 +1,1 @@
+"""Expands a matrix, plans it, and drives its searches."""

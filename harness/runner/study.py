@@ -1,0 +1,129 @@
+"""One experiment, ready to run: which trials it asks for, in what order, and which point wins."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from harness.errors import InputError, some
+from harness.files import derive_seed
+from harness.interface import Values
+from harness.runner.expand import Cell
+from harness.scoring.metrics import score_trial
+from harness.search.space import Space
+from harness.tasks import TRACKS
+from harness.tasks.splits import Round, Split
+from harness.trial import Trial, TrialSpec
+
+MOST_TRIALS_A_SEARCH = 10_000
+
+History = list[tuple[Values, float | None]]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What building the entry showed. With an `error` it could not be built at all."""
+
+    space: Space
+    # To train on one sample.
+    flop: float = 0
+    widest_kernel: int = 0
+    epochs: int = 0
+    balance: bool = False
+    error: str | None = None
+
+
+class Suggest(Protocol):
+    def __call__(self, method: str, space: Space, seed: int, history: History, count: int) -> list[Values]: ...
+
+
+Evaluate = Callable[[list[tuple[Values, Split]]], list[Trial]]
+
+
+@dataclass(frozen=True)
+class Study:
+    cell: Cell
+    data: str
+    rounds: list[Round]
+    survey: Survey
+
+    def spec(self, point: Values, split: Split) -> TrialSpec:
+        experiment = self.cell.experiment
+        return TrialSpec(
+            task=TRACKS[experiment.track].task,
+            entry_source=experiment.entry_source,
+            hyperparameters=point,
+            axes=experiment.axes,
+            data=self.data,
+            split=split.name,
+            split_digest=split.digest,
+            max_epochs=experiment.limits.epochs,
+            seed=experiment.seed,
+        )
+
+    @cached_property
+    def known_points(self) -> list[Values] | None:
+        """All the points to try, unless an oracle must choose among more than the budget."""
+        experiment, space = self.cell.experiment, self.survey.space
+        search = experiment.search
+        if search.method == "none":
+            if listed := [name for name, values in experiment.hyperparameters.items() if len(values) > 1]:
+                raise InputError(f"search: {some(listed)} has several values. Add `search: grid` to try them.")
+            return [space.defaults()]
+        if search.method == "grid" and space.continuous:
+            raise InputError(
+                f"hyperparameters: a grid needs a list of values for {some(space.continuous)} of {experiment.entry}."
+            )
+        budget = search.trials or MOST_TRIALS_A_SEARCH
+        points = space.grid(most=min(budget, MOST_TRIALS_A_SEARCH))
+        if budget > MOST_TRIALS_A_SEARCH or (points is None and search.method == "grid"):
+            raise InputError(f"search: it passes the limit of {MOST_TRIALS_A_SEARCH:,} trials. Narrow it.")
+        return points
+
+    @property
+    def budget(self) -> int:
+        return len(self.known_points) if self.known_points else self.cell.experiment.search.trials or 0
+
+    def workload(self) -> list[Split]:
+        """The split of each trial that it will ask for."""
+        splits = []
+        for round_ in self.rounds:
+            searched = [round_.search] * self.budget if self.budget > 1 else []
+            splits += searched + [split for split in round_.evaluation if not (searched and split == round_.search)]
+        return splits
+
+    def conduct(self, round_: Round, evaluate: Evaluate, suggest: Suggest) -> tuple[list[Trial], list[Trial]]:
+        """The search's trials and the winner's. There is no winner if every trial failed."""
+        if self.known_points and self.budget == 1:
+            return [], evaluate([(self.known_points[0], split) for split in round_.evaluation])
+        tried: list[Trial] = []
+        history: History = []
+        objective = TRACKS[self.cell.experiment.track].objective
+        while points := self._next_points(history, round_.search, suggest):
+            for trial in evaluate([(point, round_.search) for point in points]):
+                tried.append(trial)
+                score = score_trial(trial, round_.search.held_out, "validation").get(objective)
+                history.append((trial.spec.hyperparameters, score))
+        finished = [row for row, trial in enumerate(tried) if trial.status != "failed"]
+        if not finished:
+            return tried, []
+        winner = tried[max(finished, key=lambda row: history[row][1] or 0)]
+        if round_.evaluation == [round_.search]:
+            return tried, [winner]
+        return tried, evaluate([(winner.spec.hyperparameters, split) for split in round_.evaluation])
+
+    def _next_points(self, history: History, split: Split, suggest: Suggest) -> list[Values]:
+        if len(history) >= self.budget:
+            return []
+        if self.known_points:
+            return self.known_points
+        search, space = self.cell.experiment.search, self.survey.space
+        seed = derive_seed(self.cell.experiment.seed, split.name, len(history))
+        if history:
+            method, count = search.method, search.batch
+        else:
+            method, count = (
+                "random",
+                (search.initial or max(2, self.budget // 3)) if search.adaptive else self.budget,
+            )
+        return suggest(method, space, seed, list(history), min(count, self.budget - len(history)))

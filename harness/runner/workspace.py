@@ -1,0 +1,116 @@
+"""What planning and running share: a matrix's studies, its output folder and its workers."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from harness import __version__
+from harness.errors import InputError, unknown
+from harness.files import cache_folder, digest
+from harness.interface import Values
+from harness.matrix import find_matrix, read_matrix
+from harness.runner.data import TrackData, open_track
+from harness.runner.expand import Cell, expand, located, select
+from harness.runner.study import History, Study, Survey
+from harness.runner.workers import CallFailedError, Workers
+from harness.search.space import Dimension, Space
+from harness.store import Store, recall, remember
+from harness.tasks import TASKS, TRACKS
+from harness.training.backends import choose_backend, environment
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `harness plan` and `harness run`."""
+
+    matrix: str
+    only: Sequence[str] = ()
+    out: Path | None = None
+    data: Path | None = None
+    backend: str | None = None
+
+
+class Workspace:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        path = find_matrix(request.matrix)
+        self.matrix = read_matrix(path)
+        self.cells = expand(self.matrix, path)
+        self.backend = choose_backend(request.backend)
+        self.out = request.out or Path("runs") / path.stem
+        self.store = Store(self.out / "trials")
+        self.workers = Workers()
+
+    def close(self) -> None:
+        self.workers.close()
+
+    def studies(self, may_read_data: bool) -> list[Study]:
+        """Every mistake in the matrix is found here, before anything trains."""
+
+        @cache
+        def data_of(track: str) -> TrackData:
+            return open_track(TRACKS[track], self.matrix.synthetic, self.request.data, may_read_data)
+
+        studies = []
+        for cell in select(self.cells, self.request.only):
+            data = data_of(cell.experiment.track)
+            with located(cell.place):
+                study = Study(cell, data.fingerprint, data.limited(cell.experiment.limits), self._survey(cell))
+                if not study.survey.error:
+                    _ = study.known_points
+            studies.append(study)
+        return studies
+
+    def suggest(self, method: str, space: Space, seed: int, history: History, count: int) -> list[Values]:
+        """Answers are stored, so that a resumed search retraces its steps at no cost and on any machine."""
+        arguments = method, space, seed, history, count
+
+        def ask() -> list[Values]:
+            return list(self._call("harness.search.oracles:suggest", arguments, cache_folder() / "oracle.log"))
+
+        return remember(self._suggestions, _question(*arguments), ask)
+
+    def stored_suggestion(self, method: str, space: Space, seed: int, history: History, count: int) -> Any:
+        return recall(self._suggestions, _question(method, space, seed, history, count))
+
+    @property
+    def _suggestions(self) -> Path:
+        return self.out / "trials" / "suggestions"
+
+    def _call(self, function: str, arguments: tuple[Any, ...], log: Path) -> Any:
+        return self.workers.call(environment(self.backend), function, arguments, log)
+
+    def _survey(self, cell: Cell) -> Survey:
+        experiment = cell.experiment
+        info = TASKS[TRACKS[experiment.track].task].info(experiment.axes)
+        overrides = experiment.hyperparameters
+        folder, question = (
+            cache_folder() / "surveys",
+            (__version__, experiment.entry_source, asdict(info), overrides),
+        )
+        if (found := recall(folder, question)) is None:
+            arguments = cell.entry.folder, experiment.entry_source, info, overrides
+            log = self.build_log(cell)
+            try:
+                found = self._call("harness.training.survey:survey", arguments, log)
+            except CallFailedError as failure:
+                found = {"dimensions": [], "error": str(failure)}
+            # A failure is not kept: its cause, such as a missing package, may be gone next time.
+            if "error" not in found:
+                remember(folder, question, lambda: found)
+        space = Space([Dimension(**dimension) for dimension in found["dimensions"]])
+        for name in overrides:
+            if name not in space.names and "error" not in found:
+                raise InputError(
+                    f"hyperparameters: for {experiment.entry}, {unknown('hyperparameter', name, space.names)}"
+                )
+        return Survey(**{key: found[key] for key in found.keys() - {"dimensions"}}, space=space.narrowed(overrides))
+
+    def build_log(self, cell: Cell) -> Path:
+        return cache_folder() / "surveys" / f"{cell.experiment.stem}.log"
+
+
+def _question(method: str, space: Space, seed: int, history: History, count: int) -> str:
+    return digest(method, [(one.kind, one.config) for one in space.dimensions], seed, history, count)

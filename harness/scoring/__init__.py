@@ -1,0 +1,1 @@
+"""Metrics and verdicts, computed from stored predictions without Keras."""

@@ -1,0 +1,1 @@
+"""Search spaces, and the Keras Tuner oracles that suggest points in them."""

@@ -1,0 +1,24 @@
+"""The order of training batches. It depends on the seed alone, not on the backend or the engine."""
+
+from collections.abc import Callable, Iterator
+from itertools import count
+from typing import TypeAlias
+
+import numpy as np
+
+from harness.interface import Array
+
+Augment: TypeAlias = Callable[[Array, Array, np.random.Generator], tuple[Array, Array]]
+
+
+def batches(
+    inputs: Array, labels: Array, batch_size: int, seed: int, augment: Augment | None = None
+) -> Iterator[tuple[Array, Array]]:
+    """Endless epochs, each reshuffled and each keeping its last partial batch."""
+    for epoch in count():
+        rng = np.random.default_rng([seed, epoch])
+        order = rng.permutation(len(inputs))
+        for start in range(0, len(order), batch_size):
+            rows = order[start : start + batch_size]
+            x, y = inputs[rows].astype(np.float32, copy=False), labels[rows]
+            yield augment(x, y, rng) if augment else (x, y)

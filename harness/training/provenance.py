@@ -1,0 +1,39 @@
+"""What a trial ran on. It is recorded with the trial, and is no part of its key."""
+
+import os
+import platform
+from importlib.metadata import version
+from typing import Any
+
+import keras
+
+from harness import __version__
+from harness.training.backends import ONEDNN
+from harness.trial import Provenance
+
+
+def provenance(model: Any) -> Provenance:
+    """`model` is None for a scikit-learn estimator."""
+    backend = "scikit-learn" if model is None else keras.backend.backend()
+    versions = {name: version(name) for name in ("keras", "keras-tuner", "numpy", "scipy", backend)}
+    return Provenance(
+        engine="fit",
+        backend=backend,
+        precision="float64" if model is None else model.dtype_policy.name,
+        device=_gpu(backend) or f"{os.cpu_count()} CPU cores ({platform.machine()})",
+        settings={ONEDNN: os.environ.get(ONEDNN, "")} if backend == "tensorflow" else {},
+        versions=versions | {"python": platform.python_version(), "harness": __version__},
+    )
+
+
+def _gpu(backend: str) -> str | None:
+    if backend == "jax":
+        import jax
+
+        return None if jax.default_backend() == "cpu" else str(jax.devices()[0].device_kind)
+    if backend == "tensorflow":
+        import tensorflow as tf
+
+        for device in tf.config.list_physical_devices("GPU"):
+            return str(tf.config.experimental.get_device_details(device).get("device_name", "GPU"))
+    return None

@@ -1,0 +1,86 @@
+"""Builds an entry a few times, without data, to learn its hyperparameters and its cost."""
+
+import math
+import traceback
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import keras
+import keras_tuner
+
+from harness.errors import summary
+from harness.interface import Recipe, TaskInfo, Value, Values
+from harness.training import entry_code
+
+# A range with more steps than this is as good as continuous.
+_MOST_VALUES = 10_000
+
+
+def survey(folder: Path, source: str, task: TaskInfo, overrides: dict[str, list[Value]]) -> dict[str, Any]:
+    """Varies one hyperparameter at a time, because each value may lead `build` to declare others."""
+    dimensions: dict[str, dict[str, Any]] = {}
+    varied, costs, errors = set(), [], []
+    points: list[Values] = [{name: values[0] for name, values in overrides.items()}]
+    with entry_code.loaded(folder, source) as module:
+        for point in points:
+            hp = keras_tuner.HyperParameters()
+            hp.values = dict(point)
+            try:
+                costs.append(_cost(*entry_code.build(module, hp, task)))
+            except Exception as error:  # One bad point is a failed trial, not a failed entry.
+                traceback.print_exc()
+                errors.append(summary(error))
+            for declared in hp.space:
+                identity = f"{declared.name} {declared.get_config()['conditions']}"
+                dimension = dimensions.setdefault(identity, _dimension(declared))
+                if hp.is_active(declared) and identity not in varied:
+                    varied.add(identity)
+                    others = overrides.get(declared.name) or _probes(declared, dimension["values"])
+                    points += [point | {declared.name: value} for value in others if value != hp.values[declared.name]]
+            keras.backend.clear_session(free_memory=False)
+    if not costs:
+        return {"dimensions": list(dimensions.values()), "error": errors[0]}
+    flop, widths, epochs, balance = zip(*costs, strict=True)
+    return {
+        "dimensions": list(dimensions.values()),
+        "flop": fmean(flop),
+        "widest_kernel": max(widths),
+        "epochs": max(epochs),
+        "balance": any(balance),
+    }
+
+
+def _dimension(declared: Any) -> dict[str, Any]:
+    continuous = isinstance(declared, keras_tuner.engine.hyperparameters.Float) and declared.step is None
+    values = [] if continuous else list(islice(declared.values, _MOST_VALUES + 1))
+    if isinstance(declared, keras_tuner.engine.hyperparameters.Int) and declared.step is None:
+        values = list(range(declared.min_value, declared.max_value + 1)[: _MOST_VALUES + 1])
+    return {
+        "name": declared.name,
+        "kind": type(declared).__name__,
+        "config": declared.get_config(),
+        "default": declared.default,
+        "values": values if 0 < len(values) <= _MOST_VALUES else None,
+    }
+
+
+def _probes(declared: Any, values: list[Value] | None) -> list[Value]:
+    """Every choice, but only the ends of a long range."""
+    if values is not None and (len(values) <= 8 or not hasattr(declared, "max_value")):
+        return values
+    return [declared.min_value, declared.max_value]
+
+
+def _cost(model: Any, recipe: Recipe) -> tuple[int, int, int, bool]:
+    """Floating-point operations to train on one sample, the widest kernel, the epochs, and balancing."""
+    multiplications, widest = 0, 0
+    for layer in model._flatten_layers() if isinstance(model, keras.Model) else []:
+        widest = max(widest, *getattr(layer, "kernel_size", ()), 0)
+        # Only a layer that was called on symbolic inputs knows its output's shape.
+        if hasattr(layer, "kernel") and hasattr(layer, "output"):
+            positions = math.prod(size or 1 for size in layer.output.shape[1:-1])
+            multiplications += positions * math.prod(layer.kernel.shape)
+    # A multiplication and an addition, once forward and twice backward.
+    return 6 * multiplications, widest, recipe.epochs, recipe.balance
