@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from harness.files import digest
 from harness.interface import Array, Values
 
-# Raise this when a change alters what training computes; tests/training/test_revision.py watches for that.
+# Raise this when a change alters what training computes; tests/training/test_train.py watches for that.
 TRAINING_REVISION = 1
 
 Part = Literal["validation", "test"]

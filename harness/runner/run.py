@@ -90,15 +90,7 @@ class _Runner:
             self.outcome.reused += 1
             return trial
         label = f"{study.cell.experiment.id} {split.name}"
-        test_ids = split.held_out["test"].ids if "test" in split.held_out else []
-        job = Job(
-            spec,
-            study.cell.entry.folder,
-            split.train,
-            split.held_out.get("validation"),
-            test_ids,
-            split.copies,
-        )
+        job = Job.of(spec, study.cell.entry.folder, split)
         settings = environment(self.workspace.backend, study.survey.widest_kernel)
         trial_log = self.workspace.out / "logs" / f"{spec.key}.log"
         with self.tracker.trial(label, plan) as advance:

@@ -1,6 +1,7 @@
 """Asks a fresh, seeded Keras Tuner oracle for the next points, after replaying the scores so far."""
 
 import tempfile
+from copy import deepcopy
 from typing import Any
 
 import keras_tuner
@@ -41,7 +42,8 @@ def suggest(
     method: str, space: Space, seed: int, history: list[tuple[Values, float | None]], count: int
 ) -> list[Values]:
     """A score of None marks a failed trial. Fewer than `count` points come back once the space runs out."""
-    declared = [{"class_name": one.kind, "config": one.config} for one in space.dimensions]
+    # Copied because Keras Tuner rewrites the configurations that it reads.
+    declared = [{"class_name": one.kind, "config": deepcopy(one.config)} for one in space.dimensions]
     hp = keras_tuner.HyperParameters.from_config({"space": declared, "values": {}})
     oracle = _ORACLES[method](objective=_OBJECTIVE, max_trials=len(history) + count, hyperparameters=hp, seed=seed)
     oracle.verbose = 0

@@ -89,5 +89,5 @@ class _LossOfPredictions(keras.callbacks.Callback):
         self.own_predict, self.inputs, self.labels = own_predict, inputs, labels
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        predicted = np.asarray(self.own_predict(self.model, self.inputs), np.float32).reshape(self.labels.shape)
+        predicted = self.own_predict(self.model, self.inputs)
         logs["val_loss"] = float(keras.losses.BinaryCrossentropy()(self.labels, predicted))

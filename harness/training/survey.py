@@ -34,7 +34,7 @@ def survey(folder: Path, source: str, task: TaskInfo, overrides: dict[str, list[
                 errors.append(summary(error))
             for declared in hp.space:
                 identity = f"{declared.name} {declared.get_config()['conditions']}"
-                dimension = dimensions.setdefault(identity, _dimension(declared))
+                dimension = dimensions.setdefault(identity, describe(declared))
                 if hp.is_active(declared) and identity not in varied:
                     varied.add(identity)
                     others = overrides.get(declared.name) or _probes(declared, dimension["values"])
@@ -52,7 +52,7 @@ def survey(folder: Path, source: str, task: TaskInfo, overrides: dict[str, list[
     }
 
 
-def _dimension(declared: Any) -> dict[str, Any]:
+def describe(declared: Any) -> dict[str, Any]:
     continuous = isinstance(declared, keras_tuner.engine.hyperparameters.Float) and declared.step is None
     values = [] if continuous else list(islice(declared.values, _MOST_VALUES + 1))
     if isinstance(declared, keras_tuner.engine.hyperparameters.Int) and declared.step is None:

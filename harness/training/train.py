@@ -58,20 +58,23 @@ def train(job: Job, report: fit.Report) -> Trial:
             held_out["validation"] = inputs_of(job.validation.ids)
             validation = held_out["validation"], job.validation.array().astype(np.float32)
 
+        def probabilities(model: Any, inputs: Array) -> Array:
+            predict = own_predict or (fit.predict if is_keras else estimators.predict)
+            return _checked(predict(model, inputs), len(inputs), len(task.classes))
+
         history = {}
         recipe_as_trained = asdict(recipe) if is_keras else {"balance": recipe.balance}
         if is_keras:
             gc.collect()  # The last trial's model is held by reference cycles.
             if model.compiled:
                 recipe_as_trained |= {"optimizer": "compiled by the entry", "learning_rate": None}
-            history = fit.fit(model, recipe, training, validation, seed, report, augment, own_predict)
+            history = fit.fit(model, recipe, training, validation, seed, report, augment, own_predict and probabilities)
         else:
             estimators.fit(model, *training)
 
         if job.test_ids:
             held_out["test"] = inputs_of(job.test_ids)
-        predict = own_predict or (fit.predict if is_keras else estimators.predict)
-        outputs = {part: _checked(predict(model, x), len(x), len(task.classes)) for part, x in held_out.items()}
+        outputs = {part: probabilities(model, inputs) for part, inputs in held_out.items()}
 
     finite = all(np.isfinite(values).all() for values in [*outputs.values(), np.array(history.get("loss", []))])
     return Trial(

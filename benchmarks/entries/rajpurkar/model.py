@@ -27,9 +27,10 @@ def build(hp: HyperParameters, task: TaskInfo) -> Model:
     for block, filters in enumerate([64] * 3 + [128] * 4 + [192] * 4 + [256] * 4):
         stride = 2 if block % 2 else 1
         main = conv(act_drop(conv(act_drop(x), filters)), filters, stride)
-        if filters != x.shape[-1]:
-            x = layers.Conv1D(filters, 16, padding="same")(x)
-        x = layers.Add()([main, decimate(x, stride)])
+        # A strided convolution is the same as convolving and then decimating, at half the cost.
+        widens = filters != x.shape[-1]
+        shortcut = layers.Conv1D(filters, 16, stride, padding="same")(x) if widens else decimate(x, stride)
+        x = layers.Add()([main, shortcut])
     features = layers.Dense(32)(layers.Flatten()(act(x)))
     return Model(signals, layers.Dense(len(task.classes), activation="sigmoid")(features))
 

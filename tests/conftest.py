@@ -1,0 +1,124 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from harness.training.backends import ONEDNN
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+REAL_DATA = os.environ.pop("HARNESS_DATA", "")
+# Keras reads these on import. oneDNN is off because the ECG networks are built in this process.
+os.environ.update({"KERAS_BACKEND": "tensorflow", ONEDNN: "0"})
+sys.dont_write_bytecode = True
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    os.environ["HARNESS_CACHE"] = str(folder)
+    return folder
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def real():
+    """Gives a path inside the real data, or skips the test."""
+
+    def find(part):
+        path = Path(REAL_DATA, part).absolute()
+        if not (REAL_DATA and path.exists()):
+            pytest.skip(f"needs {part} under HARNESS_DATA")
+        return path
+
+    return find
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write_file(name, text):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    return write_file
+
+
+@pytest.fixture
+def entry(write):
+    """Writes an entry where a matrix in tmp_path finds it."""
+
+    def write_entry(name, code, task="lung"):
+        write(f"entries/{name}/entry.yaml", f"name: {name}\ntasks: [{task}]\n")
+        return write(f"entries/{name}/model.py", code).parent
+
+    return write_entry
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the command in tmp_path with --json, and returns its answer, with its stderr under that key."""
+
+    def run(*arguments, code=0):
+        command = [sys.executable, "-m", "harness", *map(str, arguments), "--json"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+        assert done.returncode == code, done.stderr
+        assert "Traceback" not in done.stderr
+        return json.loads(done.stdout) | {"stderr": done.stderr}
+
+    return run
+
+
+@pytest.fixture
+def make_result():
+    """A comparable result on a track's real folds, whose predictions are `predict(labels)`."""
+    from harness.bundle import Experiment, Result
+    from harness.entries import source_hash
+    from harness.files import BENCHMARKS
+    from harness.matrix import Limits, Search
+    from harness.scoring.caveats import scored_splits
+    from harness.tasks import TASKS, TRACKS
+    from harness.trial import Probabilities, Trial, TrialSpec
+
+    def make(track, entry, predict, point=None, data=None, **changes):
+        task = TASKS[TRACKS[track].task]
+        shared = {"entry_source": source_hash(BENCHMARKS / "entries" / entry), "axes": task.default_axes(), "seed": 0}
+        settings = {"search": Search(), "hyperparameters": {}, "limits": Limits(), "synthetic": False}
+        experiment = Experiment(
+            **{"id": f"{track}/{entry}", "track": track, "entry": entry} | shared | settings | changes
+        )
+        splits, data = scored_splits(track), data or task.fingerprint
+        trials = [
+            Trial(
+                spec=TrialSpec(
+                    **{key: getattr(experiment, key) for key in shared},
+                    task=task.name,
+                    hyperparameters=point or {},
+                    data=data,
+                    split=name,
+                    split_digest=split.digest,
+                    max_epochs=None,
+                ),
+                status="done",
+                predictions={part: Probabilities.of(predict(truth.array())) for part, truth in split.held_out.items()},
+            )
+            for name, split in splits.items()
+        ]
+        truth = {name: split.held_out for name, split in splits.items()}
+        return Result(
+            experiment=experiment, credit="", description="", data=data, truth=truth, search=[], evaluation=trials
+        )
+
+    return make

@@ -1,0 +1,146 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import pandas as pd
+import pytest
+
+from harness.bundle import read_bundle
+
+TUNED = """
+import os
+import time
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+def prepare(samples, hp, task):
+    time.sleep(float(os.environ.get("PAUSE", 0)))
+    return np.array([[(nodule.slices > hp["grey"]).sum(), len(nodule.slices)] for nodule in samples]) / 100
+
+def build(hp, task):
+    hp.Int("grey", 150, 250)
+    return LogisticRegression(C=hp.Float("c", 1e-3, 1e2, sampling="log"))
+"""
+
+
+def rows(out):
+    return {row["id"]: row for row in json.loads((out / "leaderboard" / "leaderboard.json").read_text())["rows"]}
+
+
+def counts(answer):
+    return answer["trained"], answer["reused"], answer["failed"]
+
+
+@pytest.mark.parametrize("method", ["bayesian", "tpe"])
+def test_a_killed_search_resumes_to_the_same_result(cli, entry, write, tmp_path, method):
+    entry("tuned", TUNED)
+    search = f"search: {{method: {method}, trials: 6}}"
+    write("m.yaml", f"{{synthetic: true, tracks: lung-thesis, entries: tuned, limits: {{folds: 2}}, {search}}}")
+    assert counts(cli("run", "m.yaml", "--out", "calm")) == (8, 0, 0)
+
+    command = [sys.executable, "-m", "harness", "run", "m.yaml", "--out", "killed"]
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"PAUSE": "0.3"}) as process:
+        while len(list(tmp_path.glob("killed/trials/*.json"))) < 3 and process.poll() is None:
+            time.sleep(0.02)
+        process.send_signal(signal.SIGKILL)
+    stored = cli("plan", "m.yaml", "--out", "killed")["stored"]
+    assert 3 <= stored < 8
+    assert counts(cli("run", "m.yaml", "--out", "killed")) == (8 - stored, stored, 0)
+
+    calm, killed = (read_bundle(tmp_path / name / "bundle")[0] for name in ("calm", "killed"))
+    assert [(one.spec, one.predictions) for one in calm.trials] == [
+        (one.spec, one.predictions) for one in killed.trials
+    ]
+
+
+def test_each_ranked_fold_chooses_on_its_own_validation_data(cli, entry, write, tmp_path):
+    entry("tuned", TUNED)
+    write("m.yaml", "{synthetic: true, tracks: lung, entries: tuned, search: {method: random, trials: 3}}")
+    assert counts(cli("run", "m.yaml")) == (30, 0, 0)
+    trials = pd.read_csv(tmp_path / "runs/m/leaderboard/trials.csv")
+    winners = trials.loc[trials.groupby("split")["validation_auc"].idxmax()]
+    assert set(winners["stage"]) == {"evaluation"}
+    assert trials.drop(winners.index)["test_auc"].isna().all()
+    assert rows(tmp_path / "runs/m")["lung/tuned/random"]["value"] == pytest.approx(
+        winners["test_auc"].mean(), abs=1e-6
+    )
+
+
+def test_failures_are_rows_and_do_not_stop_the_matrix(cli, entry, write, tmp_path):
+    entry("unbuildable", "import not_installed")
+    entry("crashes", TUNED + "\ndef predict(*args, **kwargs):\n    os.abort()")
+    entry("raises", TUNED + "\ndef predict(*args, **kwargs):\n    raise ValueError('<b>no | good</b>')")
+    entry("flaky", TUNED + "\ndef predict(model, x, hp, task):\n    return np.zeros(len(x)) + 1 / (hp['grey'] - 150)")
+    write(
+        "m.yaml",
+        """
+        synthetic: true
+        tracks: lung
+        limits: {folds: 1}
+        groups:
+          - entries: [unbuildable, crashes, raises, area]
+          - {entries: flaky, search: grid, hyperparameters: {grey: [150, 160], c: 1}}
+        """,
+    )
+    assert counts(cli("run", "m.yaml", code=1)) == (2, 0, 4)
+    found = rows(tmp_path / "runs/m")
+    assert "not_installed" in found["lung/unbuildable"]["error"]
+    assert "SIGABRT" in found["lung/crashes"]["error"]
+    assert (found["lung/raises"]["value"], found["lung/flaky/grid"]["value"]) == (None, 0.5)
+    assert found["lung/flaky/grid"]["trials"] == {"done": 1, "failed": 1}
+    page = (tmp_path / "runs/m/leaderboard/README.md").read_text()
+    assert page.count("**failed**") == 3
+    assert "<b>" not in page
+    assert any("Traceback" in log.read_text() for log in tmp_path.glob("runs/m/logs/*"))
+    assert counts(cli("run", "m.yaml", "--only", "raises", code=1)) == (0, 0, 1)
+
+
+def test_results_accumulate_and_only_code_edits_retrain(cli, entry, write, tmp_path):
+    folder = entry("tuned", TUNED)
+    write("m.yaml", "{synthetic: true, tracks: lung, entries: [tuned, area], limits: {folds: 1}}")
+    assert counts(cli("run", "m.yaml", "--only", "area")) == (1, 0, 0)
+    assert counts(cli("run", "m.yaml", "--only", "tuned")) == (1, 0, 0)
+    assert set(rows(tmp_path / "runs/m")) == {"lung/area", "lung/tuned"}
+
+    (folder / "entry.yaml").write_text("{name: tuned, tasks: lung, description: Reworded}")
+    assert counts(cli("run", "m.yaml")) == (0, 2, 0)
+    assert rows(tmp_path / "runs/m")["lung/tuned"]["description"] == "Reworded"
+    assert "No claim" in cli("run", "m.yaml", "--check", code=1)["misses"][0]
+
+    entry("tuned", TUNED + "# edited\n")
+    assert counts(cli("run", "m.yaml")) == (1, 1, 0)
+    assert len(read_bundle(tmp_path / "runs/m/bundle")) == 2
+    assert sorted(path.name for path in folder.iterdir()) == ["entry.yaml", "model.py"]
+
+
+def test_a_terminal_gets_bars_and_a_pipe_gets_plain_lines(cli, write, tmp_path):
+    write("m.yaml", "{synthetic: true, tracks: lung, entries: area, limits: {folds: 2}}")
+    lines = cli("run", "m.yaml", "--out", "piped")["stderr"]
+    assert "[trial 2/2, about" in lines
+    assert "\x1b" not in lines
+
+    ours, theirs = pty.openpty()
+    command, screen = [sys.executable, "-m", "harness", "run", "m.yaml"], b""
+    with subprocess.Popen(command, cwd=tmp_path, stderr=theirs, env=os.environ | {"TERM": "xterm", "PYTHONUTF8": "1"}):
+        os.close(theirs)
+        with suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                screen += chunk
+    os.close(ours)
+    assert "━" in screen.decode()
+
+
+def test_real_data_end_to_end(cli, real, write, tmp_path):
+    data = real("lidc/solid-nodules").parents[1]
+    real("ptbxl")
+    write("m.yaml", "{tracks: [lung, ecg], entries: [prior, area]}")
+    assert counts(cli("run", "m.yaml", "--data", data)) == (21, 0, 0)
+    found = rows(tmp_path / "runs/m")
+    assert {name: row["rank"] for name, row in found.items()} == {"lung/area": 1, "lung/prior": 2, "ecg/prior": 1}
+    assert found["lung/area"]["value"] == pytest.approx(0.890, abs=0.01)
+    assert counts(cli("run", "m.yaml", "--data", data)) == (0, 21, 0)

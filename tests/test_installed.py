@@ -1,0 +1,35 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_smoke_runs_from_a_wheel_outside_the_checkout(tmp_path, empty_cache):
+    def python(*arguments, **options):
+        return subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.PIPE, **options).stdout
+
+    python("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=ROOT)
+    python("-m", "zipfile", "--extract", next(tmp_path.glob("*.whl")), tmp_path / "site")
+    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
+    found = python("-c", "from harness.files import BENCHMARKS; print(BENCHMARKS)", **outside)
+    assert Path(found.decode().strip()).is_relative_to(tmp_path / "site")
+
+    first, second = (json.loads(python("-m", "harness", "run", "smoke", "--json", **outside)) for _ in range(2))
+    assert (first["trained"], first["reused"], first["failed"]) == (51, 0, 0)
+    assert (second["trained"], second["reused"]) == (0, 51)
+
+    folder = tmp_path / "runs" / "smoke" / "leaderboard"
+    board = json.loads((folder / "leaderboard.json").read_text())
+    assert "synthetic" in (folder / "README.md").read_text().splitlines()[0]
+    assert all(claim["measured"] is None for claim in board["claims"])
+    assert all(row["rank"] is None and "synthetic data" in row["caveats"] for row in board["rows"])
+    values = {row["id"]: row["value"] for row in board["rows"]}
+    assert values["lung/prior"] == values["ecg/prior"] == 0.5
+    assert min(values["lung-thesis/rnc1/bayesian"], values["ecg/ribeiro/grid"]) > 0.8
+    assert len(pd.read_csv(folder / "trials.csv")) == 51
+    assert {path.suffix for path in empty_cache.rglob("*")} >= {".dcm", ".xml", ".hea", ".dat"}

@@ -1,0 +1,87 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness.bundle import merge, read_bundle, write_result
+from harness.errors import InputError
+from harness.report.board import make_board
+from harness.store import Store, read_record
+from harness.trial import Trial
+
+FORMAT_1 = Path(__file__).parent / "stored" / "format-1"
+
+
+@pytest.fixture
+def trial(make_result):
+    return make_result("lung", "area", lambda labels: labels / 3).evaluation[0]
+
+
+def test_a_trial_comes_back_bit_for_bit(trial, tmp_path):
+    Store(tmp_path).put(trial)
+    stored = Store(tmp_path).get(trial.spec)
+    assert stored == trial
+    assert set(stored.predictions["test"].array().ravel()) == {0, np.float32(1 / 3)}
+
+
+def test_every_input_is_part_of_the_key(trial):
+    changed = [trial.spec.model_copy(update={field: "other"}) for field in type(trial.spec).model_fields]
+    with pytest.warns(UserWarning, match="serializer"):
+        assert len({spec.key for spec in [trial.spec, *changed]}) == len(changed) + 1
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda text: text[:-40], lambda text: text.replace("AAAA", "AAAB", 1), lambda _: ""]
+)
+def test_a_damaged_trial_is_not_trusted(trial, tmp_path, damage):
+    Store(tmp_path).put(trial)
+    (path,) = tmp_path.iterdir()
+    path.write_text(damage(path.read_text()))
+    assert Store(tmp_path).get(trial.spec) is None
+
+
+def test_an_interrupted_write_leaves_the_old_trial(trial, tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    Store(tmp_path).put(trial)
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        Store(tmp_path).put(trial.model_copy(update={"seconds": 9.0}))
+    assert Store(tmp_path).get(trial.spec) == trial
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_later_format_is_refused_rather_than_overwritten(trial, tmp_path):
+    (tmp_path / f"{trial.spec.key}.json").write_text('{"format": 2}')
+    with pytest.raises(InputError, match="later release"):
+        Store(tmp_path).get(trial.spec)
+
+
+def test_format_1_still_opens_whole():
+    """These files were written by the first release. Never regenerate them."""
+    (path,) = (FORMAT_1 / "trials").iterdir()
+    trial, raw = read_record(path, Trial), json.loads(path.read_text())
+    assert trial.spec.key == path.stem
+    assert trial.history == raw["history"]
+    assert trial.provenance.versions == raw["provenance"]["versions"]
+    (result,) = read_bundle(FORMAT_1 / "bundle")
+    assert (len(result.search), len(result.evaluation)) == (4, 3)
+    assert make_board([result]).rows[0].value == pytest.approx(0.963, abs=1e-4)
+
+
+def test_bundles_merge_unless_they_disagree(make_result, tmp_path):
+    good = make_result("lung", "area", lambda labels: labels * 1.0)
+    bundles = {
+        "first": good,
+        "same": good,
+        "failed": good.model_copy(update={"error": "it broke", "evaluation": []}),
+        "other": make_result("lung", "area", lambda labels: labels * 0.9),
+    }
+    for name, result in bundles.items():
+        write_result(tmp_path / name, result)
+    assert merge(tmp_path / name for name in ("failed", "first", "same", "failed")) == [good]
+    with pytest.raises(InputError, match="different predictions"):
+        merge([tmp_path / "first", tmp_path / "other"])

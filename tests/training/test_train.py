@@ -1,0 +1,201 @@
+import json
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.metrics import log_loss
+
+from harness.entries import source_hash
+from harness.runner.data import open_track
+from harness.runner.workers import CallFailedError, Workers
+from harness.tasks import TRACKS
+from harness.training.backends import environment
+from harness.training.job import Job
+from harness.trial import TRAINING_REVISION, TrialSpec
+
+TINY = """
+import keras
+import numpy as np
+from harness import Plateau, Recipe
+
+def build(hp, task):
+    return keras.Sequential([
+        keras.Input(task.input_shape),
+        keras.layers.Rescaling(1 / 255),
+        keras.layers.AveragePooling3D((8, 8, 5)),
+        keras.layers.Flatten(),
+        keras.layers.Dropout(0.2),
+        keras.layers.Dense(1, activation="sigmoid"),
+    ])
+"""
+
+
+@pytest.fixture(scope="module")
+def workers():
+    with closing(Workers()) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def data():
+    return open_track(TRACKS["lung"], synthetic=True, data=None, may_read=True)
+
+
+@pytest.fixture
+def train(workers, data, entry, tmp_path):
+    def run(code, backend="tensorflow", seed=0, max_epochs=None, split=data.rounds[0].search):
+        folder = entry("mine", code)
+        spec = TrialSpec(
+            task="lung",
+            entry_source=source_hash(folder),
+            hyperparameters={},
+            axes={"strategy": "alternating", "slices": 5},
+            data=data.fingerprint,
+            split=split.name,
+            split_digest=split.digest,
+            max_epochs=max_epochs,
+            seed=seed,
+        )
+        job = Job.of(spec, folder, split)
+        return workers.call(environment(backend), "harness.training.train:train", (job,), tmp_path / "log", print)
+
+    return run
+
+
+def recipe(settings):
+    return f"\ndef recipe(hp, task):\n    return Recipe({settings})\n"
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+def test_a_trial_depends_on_its_seed_alone(train, backend):
+    code = TINY + recipe("epochs=3, batch_size=16")
+    first, other, again = train(code, backend), train(code, backend, seed=1), train(code, backend)
+    assert (first.provenance.backend, first.epochs) == (backend, 3)
+    assert first.predictions == again.predictions != other.predictions
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+def test_what_training_computes_is_pinned_to_its_revision(train, backend):
+    """If this fails, stored trials are stale: raise TRAINING_REVISION along with the losses."""
+    code = TINY.replace("Dropout(0.2)", "Identity()").replace('"sigmoid"', '"sigmoid", kernel_initializer="zeros"')
+    trial = train(
+        code + recipe("epochs=3, batch_size=100, optimizer='rmsprop', learning_rate=0.05, balance=True"), backend
+    )
+    assert (TRAINING_REVISION, trial.history["val_loss"]) == (
+        1,
+        pytest.approx([0.534096, 0.456312, 0.354645], rel=1e-4),
+    )
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+def test_training_follows_gradient_descent_by_hand(train, data, backend):
+    from harness.files import derive_seed
+
+    code = """
+        import keras
+        import numpy as np
+        from harness import Recipe
+
+        def prepare(samples, hp, task):
+            return np.ones((len(samples), 1))
+
+        def build(hp, task):
+            return keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, "sigmoid", False, "zeros")])
+
+        def recipe(hp, task):
+            return Recipe(epochs=3, batch_size=25, optimizer="sgd", learning_rate=2.0)
+    """
+    split, weight = data.rounds[0].search, 0.0
+    labels = split.train.array()[:, 0]
+    assert len(labels) % 25
+    for epoch in range(3):
+        order = np.random.default_rng([derive_seed(0, split.name), epoch]).permutation(len(labels))
+        for batch in np.split(labels[order], range(25, len(labels), 25)):
+            weight -= 2 * (1 / (1 + np.exp(-weight)) - batch.mean())
+    assert train(code, backend).predictions["test"].array() == pytest.approx(1 / (1 + np.exp(-weight)), rel=1e-5)
+
+
+def test_the_callbacks_halve_the_rate_stop_early_and_restore_the_best_epoch(train, data):
+    # Flipped training labels make every epoch worse than the first.
+    flipped = "\ndef augment(x, y, rng, hp, task):\n    return x, 1 - y\n"
+    settings = "epochs=50, learning_rate=0.05, patience=5, restore_best=True, plateau=Plateau(0.5, 2, 0.02)"
+    trial = train(TINY + flipped + recipe(settings))
+    losses = trial.history["val_loss"]
+    assert trial.history["learning_rate"] == pytest.approx([0.05, 0.05, 0.05, 0.025, 0.025, 0.02])
+    labels = data.rounds[0].search.held_out["validation"].array()
+    assert log_loss(labels, trial.predictions["validation"].array()) == pytest.approx(losses[0], rel=1e-4)
+    assert losses[0] < losses[-1]
+
+
+def test_only_training_data_is_rotated(train, data, tmp_path):
+    code = f"""
+        import json
+        import numpy as np
+        from harness import Recipe
+
+        class Counter:
+            def fit(self, x, y):
+                open({str(tmp_path / "seen")!r}, "w").write(json.dumps(np.bincount(y).tolist()))
+
+        def build(hp, task):
+            return Counter()
+
+        def recipe(hp, task):
+            return Recipe(balance=True)
+
+        def predict(model, inputs, hp, task):
+            return np.zeros(len(inputs))
+    """
+    split, trial = data.rounds[0].search, train(code)
+    assert json.loads((tmp_path / "seen").read_text()) == (np.bincount(split.train.array()[:, 0]) * [5, 12]).tolist()
+    assert all(len(trial.predictions[part].array()) == len(truth.ids) for part, truth in split.held_out.items())
+
+
+def test_a_job_is_the_same_whatever_the_test_labels(data, tmp_path):
+    split = data.rounds[0].search
+    test = split.held_out["test"]
+    relabelled = split.held_out | {"test": test.model_copy(update={"labels": ["1"] * len(test.ids)})}
+    assert Job.of(None, tmp_path, split) == Job.of(None, tmp_path, replace(split, held_out=relabelled))
+
+
+def test_an_entrys_own_prediction_steers_validation_and_its_own_compile_stands(train):
+    hooks = """
+plain = build
+def build(hp, task):
+    model = plain(hp, task)
+    model.compile("sgd", "mse", metrics=["accuracy"])
+    return model
+
+def predict(model, inputs, hp, task):
+    return np.full(len(inputs), 0.5)
+"""
+    trial = train(TINY + hooks + recipe("epochs=9, patience=2"))
+    assert trial.history["val_loss"] == pytest.approx([np.log(2)] * 3, rel=1e-4)
+    assert "accuracy" in trial.history
+
+
+def test_divergence_is_a_result(train):
+    trial = train(TINY.replace("1 / 255", "float('inf')") + recipe("epochs=5"))
+    assert (trial.status, trial.history["loss"]) == ("diverged", [None])
+    assert not trial.predictions["test"].array().any()
+
+
+def test_the_matrix_can_cap_epochs(train):
+    assert train(TINY + recipe("epochs=50"), max_epochs=2).epochs == 2
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("x = 1", "must define build"),
+        ("def build(hp, task): pass", "not NoneType"),
+        (TINY.replace('1, activation="sigmoid"', "1, bias_initializer=keras.initializers.Constant(9)"), "sigmoid"),
+        (TINY + "def predict(model, inputs, hp, task): return np.zeros((len(inputs), 2))", "one column a class"),
+        (TINY + recipe("optimizer='adamm'"), "adamm"),
+    ],
+    ids=["no build", "no model", "logits", "two columns", "optimiser"],
+)
+def test_an_entrys_mistakes_are_explained(train, code, words):
+    with pytest.raises(CallFailedError, match=words):
+        train(code, max_epochs=1)
