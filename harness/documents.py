@@ -45,8 +45,8 @@ def read_document(path: Path, schema: type[D]) -> D:
         raise InputError(f"{path}: {error.strerror}.") from error
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1
-        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
-        raise InputError(f"{path}, line {line}: not valid YAML: {error.problem}.{hint}") from error
+        hint = "Check this line and the one above for tabs, no-break spaces and wrong indentation."
+        raise InputError(f"{path}, line {line}: not valid YAML: {error.problem}. {hint}") from error
     except YAMLError as error:
         raise InputError(f"{path}: not readable as YAML text. Save it as UTF-8.") from error
     except ValidationError as error:

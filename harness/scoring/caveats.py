@@ -20,7 +20,7 @@ def caveats(result: Result) -> list[str]:
     elif result.data != TASKS[track.task].fingerprint:
         reasons.append("partial or altered data")
     if limits := experiment.limits.model_dump(exclude_none=True):
-        reasons.append("shortened to " + ", ".join(f"{cap:,} {name}" for name, cap in limits.items()))
+        reasons.append("shortened (" + ", ".join(f"{name} ≤ {cap:,}" for name, cap in limits.items()) + ")")
     if not reasons and not result.error and not _has_fixed_folds(result):
         reasons.append("altered folds")
     if _built_in_sources().get(experiment.entry, experiment.entry_source) != experiment.entry_source:

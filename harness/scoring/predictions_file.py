@@ -42,6 +42,8 @@ def _read(path: Path, classes: tuple[str, ...]) -> dict[str, list[float]]:
     for line, (name, *cells) in rows.items():
         # pandas writes integer ids as 17.0 once they have shared an array with probabilities.
         name = name.removesuffix(".0")
+        if not name:
+            raise InputError(f"{path}, line {line} has no id. Fill it in, or remove the line.")
         if name in predictions:
             raise InputError(f"{path}, line {line}: id {name} is repeated. Keep one row for each id.")
         predictions[name] = [_probability(cell, f"{path}, line {line}") for cell in cells]

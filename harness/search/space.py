@@ -39,7 +39,8 @@ class Dimension:
         if type(value) is kind or (kind is float and type(value) is int) or value in (self.values or []):
             return kind(value)
         wanted = {bool: "true or false", int: "a whole number", float: "a number", str: "a word"}[kind]
-        raise InputError(f"hyperparameters.{self.name}: expected {wanted}, not {value!r}.")
+        given = f"the text {value!r}" if isinstance(value, str) else value
+        raise InputError(f"hyperparameters.{self.name}: expected {wanted}, not {given}.")
 
 
 @dataclass(frozen=True)

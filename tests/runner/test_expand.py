@@ -83,7 +83,7 @@ def test_yaml_as_people_type_it(cells):
         ("", "expected `key: value` lines"),
         ("tracks: lung", "entries: this key is required"),
         ("tracks: lung\ntracks: ecg", 'line 2: not valid YAML: found duplicate key "tracks"'),
-        ("axes:\n\tslices: 5", "Indent with spaces"),
+        ("axes:\n\tslices: 5", "for tabs"),
         ("{track: lung}", "unknown key 'track'. Did you mean 'tracks'?"),
         ("{tracks: lungs, entries: area}", "tracks: unknown track 'lungs'. Did you mean 'lung'?"),
         (

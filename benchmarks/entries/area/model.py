@@ -6,9 +6,9 @@ from harness import Array, Nodule, TaskInfo
 
 
 def prepare(samples: list[Nodule], hp: HyperParameters, task: TaskInfo) -> Array:
-    pixels = np.array([np.count_nonzero(nodule.slices, axis=(1, 2)).max() for nodule in samples])
-    pixel_mm2 = np.array([nodule.pixel_spacing**2 for nodule in samples])
-    return np.log1p(pixels * pixel_mm2).reshape(-1, 1)
+    """In pixels rather than mm², because that is what the networks see."""
+    pixels = [np.count_nonzero(nodule.slices, axis=(1, 2)).max() for nodule in samples]
+    return np.log1p(pixels).reshape(-1, 1)
 
 
 def build(hp: HyperParameters, task: TaskInfo) -> LogisticRegression:
