@@ -89,7 +89,8 @@ def find_bundle(path: Path) -> Path:
 
 
 def merge(bundles: Iterable[Path]) -> list[Result]:
-    """Each result once. A finished result replaces a failed one; two finished ones must agree."""
+    """Each result once. A finished result replaces a failed one; two finished ones must agree, as must
+    the code behind each entry's name."""
     merged: dict[str, tuple[Path, Result]] = {}
     for bundle in bundles:
         for result in read_bundle(bundle):
@@ -101,6 +102,14 @@ def merge(bundles: Iterable[Path]) -> list[Result]:
                     f"{home} and {bundle} hold different predictions in {result.file_name}. "
                     "Remove one of the two files, or build a separate leaderboard with --out."
                 )
+    versions: dict[str, tuple[Path, Result]] = {}
+    for name, (bundle, result) in merged.items():
+        path, other = versions.setdefault(result.experiment.entry, (bundle / name, result))
+        if other.experiment.entry_source != result.experiment.entry_source:
+            raise InputError(
+                f"{path} and {bundle / name} come from different code under one name, {result.experiment.entry}. "
+                "Remove the older code's results, or rename the entry."
+            )
     return [merged[name][1] for name in sorted(merged)]
 
 

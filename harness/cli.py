@@ -53,7 +53,11 @@ def run(
 
     if engine != "fit":
         raise InputError(f"--engine: {unknown('engine', engine, ['fit'])}")
-    outcome = run_matrix(Request(matrix, only or (), out, data, backend))
+    try:
+        outcome = run_matrix(Request(matrix, only or (), out, data, backend))
+    except KeyboardInterrupt:
+        print("Interrupted. Finished trials are stored: run the same command to resume.", file=sys.stderr)
+        raise
     board = write_leaderboard(read_bundle(outcome.bundle), outcome.out / "leaderboard")
     misses = claims.check(board.claims) if check else []
     page = outcome.out / "leaderboard" / "README.md"
@@ -86,7 +90,7 @@ def plan(
     lines = [(one.id, one.seed, one.trials, one.stored, duration(one.seconds)) for one in plans]
     text = (
         tabulate(lines, ("Experiment", "Seed", "Trials", "Stored", "Time left"))
-        + f"\n\n{totals['trials']} trials, {totals['stored']} stored, about {duration(totals['seconds'])} left. "
+        + f"\n\nTrials: {totals['trials']}, {totals['stored']} of them stored. About {duration(totals['seconds'])} left. "
         "Where an experiment has none stored, its time assumes two CPU cores and no early stop."
     )
     _show(totals | {"experiments": [asdict(one) for one in plans]}, text, as_json)
@@ -138,7 +142,7 @@ def leaderboard(
     from harness.report import publish
 
     board = publish([find_bundle(path) for path in bundles or []], out)
-    _show(asdict(board), f"{len(board.rows)} rows. Leaderboard: {out / 'README.md'}", as_json)
+    _show(asdict(board), f"Leaderboard: {out / 'README.md'}", as_json)
 
 
 def _show(answer: dict[str, Any], text: str, as_json: bool) -> None:

@@ -14,7 +14,7 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> str:
     names = [str(option) for option in valid]
     if not names:
         return f"unknown {kind} '{name}': there is none to choose from."
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.4)
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
     return f"unknown {kind} '{name}'.{hint} Valid: {some(names, most=15)}."
 

@@ -36,7 +36,7 @@ def read_record(path: Path, schema: type[R]) -> R:
         return schema.model_validate(content)
     except (ValueError, KeyError, TypeError) as error:
         kind = schema.__name__.lower()
-        raise DamagedRecordError(f"{path} is not a {kind} file, or was cut short or edited.") from error
+        raise DamagedRecordError(f"{path} is not a {kind} file: it is something else, cut short or edited.") from error
 
 
 class Store:

@@ -85,3 +85,6 @@ def test_bundles_merge_unless_they_disagree(make_result, tmp_path):
     assert merge(tmp_path / name for name in ("failed", "first", "same", "failed")) == [good]
     with pytest.raises(InputError, match="different predictions"):
         merge([tmp_path / "first", tmp_path / "other"])
+    write_result(tmp_path / "edited", make_result("lung", "area", lambda labels: labels * 1.0, entry_source="edited"))
+    with pytest.raises(InputError, match="different code under one name, area"):
+        merge([tmp_path / "first", tmp_path / "edited"])

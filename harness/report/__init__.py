@@ -9,11 +9,14 @@ from harness.bundle import Result, merge, write_result
 from harness.errors import InputError
 from harness.files import write_atomically
 from harness.report.board import Board, make_board
-from harness.report.markdown import comparison_page, front_page
+from harness.report.markdown import GENERATED, comparison_page, front_page
 from harness.report.trials import trials_csv
 
 
 def write_leaderboard(results: Sequence[Result], folder: Path) -> Board:
+    readme = folder / "README.md"
+    if readme.exists() and GENERATED.encode() not in readme.read_bytes():
+        raise InputError(f"{readme} is not a generated leaderboard, and would be lost. Choose another --out.")
     board = make_board(results)
     write_atomically(folder / "leaderboard.json", json.dumps(asdict(board), indent=1) + "\n")
     write_atomically(folder / "README.md", front_page(board))

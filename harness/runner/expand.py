@@ -77,9 +77,13 @@ class _Entries:
     def names(self, given: Sequence[str]) -> list[str]:
         return [self.get(name).name for one in given for name in (self.folders if one == "all" else [one])]
 
+    def by_own_name(self, rule: Values) -> Values:
+        return rule | {"entry": self.get(str(rule["entry"])).name} if "entry" in rule else rule
+
     def get(self, name: str) -> Entry:
         if name not in self.loaded:
-            folder = self.folders.get(name, self.home / Path(name).expanduser())
+            beside = self.home / "entries" / name
+            folder = self.folders.get(name, beside if beside.is_dir() else self.home / Path(name).expanduser())
             if not (folder / "entry.yaml").is_file():
                 if folder.is_dir() or "/" in name:
                     raise InputError(f"there is no {folder / 'entry.yaml'}. Paths start at the matrix file's folder.")
@@ -120,17 +124,19 @@ def _combinations(group: Group, entries: _Entries, room: int) -> list[Values]:
 
     for index, rule in enumerate(group.exclude):
         with located(f"exclude[{index}]: "):
+            rule = entries.by_own_name(rule)
             _check(rule, factors)
         found = [combination for combination in found if not rule.items() <= combination.items()]
     for index, extra in enumerate(group.include):
         with located(f"include[{index}]: "):
-            if "entry" in extra:
-                extra = extra | {"entry": entries.get(str(extra["entry"])).name}
+            extra = entries.by_own_name(extra)
             seed = extra.get("seed")
             seeds = [seed] if type(seed) is int and seed >= 0 else []
             _check(extra, {"track": list(TRACKS), "entry": list(entries.loaded), "seed": seeds, **_AXES})
             if not (added := _product(factors | {key: [value] for key, value in extra.items()}, entries)):
                 raise InputError("its entry is not for its track's task.")
+            if idle := [key for key in extra if not any(key in combination for combination in added)]:
+                raise InputError(f"{some(idle)} is not an axis of its track.")
         found += added
     return found
 
@@ -159,6 +165,8 @@ def _experiment(combination: Values, entry: Entry, group: Group, synthetic: bool
     axes = {axis: combination.get(axis, default) for axis, default in task.default_axes().items()}
     hyperparameters = group.hyperparameters
     if group.published:
+        if group.search.method != "none" and not hyperparameters:
+            raise InputError("published: it fixes every hyperparameter, so `search` would do nothing. Remove one.")
         hyperparameters = _published(track.name, entry.name, axes) | hyperparameters
     method = group.search.method
     parts = [

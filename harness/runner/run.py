@@ -41,7 +41,8 @@ def run(request: Request) -> Outcome:
         bundle = runner.outcome.bundle
         bundle.mkdir(parents=True, exist_ok=True)
         trials = sum(plan.trials for plan in plans.values())
-        log.info("%d of %d trials to train, with %s", runner.tracker.to_train, trials, workspace.backend)
+        if runner.tracker.to_train:
+            log.info("Trials to train with %s: %d of %d", workspace.backend, runner.tracker.to_train, trials)
         written = set()
         with runner.tracker.bars:
             for index, study in enumerate(studies):
@@ -52,6 +53,7 @@ def run(request: Request) -> Outcome:
         skipped = {cell.experiment.stem for cell in workspace.cells} - {one.cell.experiment.stem for one in studies}
         for path in bundle.glob("*_seed*_*_*.json"):
             if path.name not in written and path.name.rpartition("_")[0] not in skipped:
+                log.info("%s leaves the leaderboard: the matrix, its entry or the data has changed.", path.stem)
                 path.unlink()
         return runner.outcome
 

@@ -69,6 +69,8 @@ class Study:
         if search.method == "none":
             if listed := [name for name, values in experiment.hyperparameters.items() if len(values) > 1]:
                 raise InputError(f"search: {some(listed)} has several values. Add `search: grid` to try them.")
+            if idle := sorted(experiment.hyperparameters.keys() - space.defaults().keys()):
+                raise InputError(f"hyperparameters: {some(idle)} is inactive. Set the one it is conditional on too.")
             return [space.defaults()]
         if search.method == "grid" and space.continuous:
             raise InputError(

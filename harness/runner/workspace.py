@@ -40,6 +40,9 @@ class Workspace:
         self.cells = expand(self.matrix, path)
         self.backend = choose_backend(request.backend)
         self.out = request.out or Path("runs") / path.stem
+        for entry in {cell.entry.folder for cell in self.cells}:
+            if self.out.resolve().is_relative_to(entry.resolve()):
+                raise InputError(f"{self.out} lies in an entry's folder, all of which is source. Give --out elsewhere.")
         self.store = Store(self.out / "trials")
         self.workers = Workers()
 
@@ -104,7 +107,7 @@ class Workspace:
         for name in overrides:
             if name not in space.names and "error" not in found:
                 raise InputError(
-                    f"hyperparameters: for {experiment.entry}, {unknown('hyperparameter', name, space.names)}"
+                    f"hyperparameters: for {experiment.entry} at these values, {unknown('hyperparameter', name, space.names)}"
                 )
         return Survey(**{key: found[key] for key in found.keys() - {"dimensions"}}, space=space.narrowed(overrides))
 

@@ -21,4 +21,7 @@ def batches(
         for start in range(0, len(order), batch_size):
             rows = order[start : start + batch_size]
             x, y = inputs[rows].astype(np.float32, copy=False), labels[rows]
-            yield augment(x, y, rng) if augment else (x, y)
+            batch = augment(x, y, rng) if augment else (x, y)
+            if not (isinstance(batch, tuple) and len(batch) == 2):
+                raise TypeError("augment must return the pair (x, y).")
+            yield batch

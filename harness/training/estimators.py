@@ -9,12 +9,12 @@ from harness.interface import Array
 
 def fit(estimator: Any, inputs: Array, labels: Array) -> None:
     targets = labels.astype(int)
-    estimator.fit(_flat(inputs), targets[:, 0] if targets.shape[1] == 1 else targets)
+    estimator.fit(flat(inputs), targets[:, 0] if targets.shape[1] == 1 else targets)
 
 
 def predict(estimator: Any, inputs: Array) -> Array:
     """scikit-learn gives one table for a binary target, and a list of them or one column a class for several."""
-    output = estimator.predict_proba(_flat(inputs))
+    output = estimator.predict_proba(inputs)
     if isinstance(output, list):
         return np.column_stack([_positive(*one) for one in zip(output, estimator.classes_, strict=True)])
     return _positive(output, estimator.classes_) if output.shape[1] <= 2 else np.asarray(output)
@@ -24,5 +24,5 @@ def _positive(table: Array, classes: Array) -> Array:
     return np.asarray(table[:, classes == 1].sum(axis=1))
 
 
-def _flat(inputs: Array) -> Array:
+def flat(inputs: Array) -> Array:
     return inputs.reshape(len(inputs), -1)

@@ -1,5 +1,6 @@
 """The plain engine: Keras `fit`."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -7,6 +8,7 @@ from typing import Any, TypeAlias
 import keras
 import numpy as np
 
+from harness.errors import unknown
 from harness.interface import Array, Recipe
 from harness.training.batches import Augment, batches
 
@@ -31,8 +33,7 @@ def fit(
 ) -> dict[str, list[float]]:
     """Trains the model in place and returns its history. A compiled model keeps its optimiser and loss."""
     if not model.compiled:
-        config = {"class_name": recipe.optimizer, "config": {"learning_rate": recipe.learning_rate}}
-        model.compile(optimizer=keras.optimizers.get(config), loss="binary_crossentropy")
+        model.compile(optimizer=_optimizer(recipe), loss="binary_crossentropy")
     steps = math.ceil(len(train[0]) / recipe.batch_size)
     callbacks = [_Watch(steps, recipe.epochs, report)]
     validation_data = None
@@ -53,6 +54,13 @@ def fit(
         verbose=0,
     )
     return {name: [float(np.mean(value)) for value in values] for name, values in history.history.items()}
+
+
+def _optimizer(recipe: Recipe) -> Any:
+    kinds = {name.lower(): kind for name, kind in inspect.getmembers(keras.optimizers, inspect.isclass)}
+    if recipe.optimizer.lower() not in kinds:
+        raise ValueError(unknown("optimizer", recipe.optimizer, kinds))
+    return kinds[recipe.optimizer.lower()](learning_rate=float(recipe.learning_rate))
 
 
 def _steering(recipe: Recipe) -> list[Any]:

@@ -9,6 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from harness.bundle import write_result
+from harness.errors import InputError
 from harness.matrix import Limits
 from harness.report import write_leaderboard
 from harness.report.board import make_board
@@ -76,3 +77,11 @@ def test_publishing_accumulates(cli, make_result, tmp_path):
         ("lung", "prior", 0.5),
     ]
     assert {"track", "id", "published", "measured", "verdict"} <= answer["claims"][0].keys()
+
+
+def test_someone_elses_readme_is_not_overwritten(make_result, write, tmp_path):
+    notes = write("README.md", "# Leaderboard ideas")
+    with pytest.raises(InputError, match="would be lost"):
+        write_leaderboard([make_result("lung", "area", perfect)], tmp_path)
+    assert list(tmp_path.iterdir()) == [notes]
+    assert notes.read_text() == "# Leaderboard ideas"

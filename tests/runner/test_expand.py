@@ -104,6 +104,8 @@ def test_yaml_as_people_type_it(cells):
         (f"{{@, seeds: {list(range(3400))}, axes: {{slices: [5, 6, 7]}}}}", "10,200 combinations pass the limit"),
         ("{@, hyperparameters: {dense_1: 8}}", "unknown hyperparameter 'dense_1'. Did you mean 'dense1'?"),
         ("{@, hyperparameters: {dense1: [8, 9]}}", "Add `search: grid`"),
+        ("{@, published: true, search: grid}", "`search` would do nothing"),
+        ("{tracks: ecg, entries: prior, include: [{slices: 7}]}", "include[0]: slices is not an axis"),
         ("{@, search: grid}", "a grid needs a list of values for dropout1, dropout2"),
         ("{@, search: {method: random, trials: 99999}}", "limit of 10,000 trials"),
     ],

@@ -144,3 +144,10 @@ def test_real_data_end_to_end(cli, real, write, tmp_path):
     assert {name: row["rank"] for name, row in found.items()} == {"lung/area": 1, "lung/prior": 2, "ecg/prior": 1}
     assert found["lung/area"]["value"] == pytest.approx(0.890, abs=0.01)
     assert counts(cli("run", "m.yaml", "--data", data)) == (0, 21, 0)
+
+
+def test_results_cannot_go_into_an_entrys_folder(cli, write):
+    write("entry.yaml", "{name: flat, tasks: lung}")
+    write("model.py", TUNED)
+    write("m.yaml", "{synthetic: true, tracks: lung, entries: .}")
+    assert "Give --out elsewhere" in cli("run", "m.yaml", code=2)["stderr"]

@@ -44,8 +44,8 @@ def data():
 
 @pytest.fixture
 def train(workers, data, entry, tmp_path):
-    def run(code, backend="tensorflow", seed=0, max_epochs=None, split=data.rounds[0].search):
-        folder = entry("mine", code)
+    def run(code, backend="tensorflow", seed=0, max_epochs=None, name="mine"):
+        folder, split = entry(name, code), data.rounds[0].search
         spec = TrialSpec(
             task="lung",
             entry_source=source_hash(folder),
@@ -192,10 +192,34 @@ def test_the_matrix_can_cap_epochs(train):
         ("def build(hp, task): pass", "not NoneType"),
         (TINY.replace('1, activation="sigmoid"', "1, bias_initializer=keras.initializers.Constant(9)"), "sigmoid"),
         (TINY + "def predict(model, inputs, hp, task): return np.zeros((len(inputs), 2))", "one column a class"),
-        (TINY + recipe("optimizer='adamm'"), "adamm"),
+        (TINY + recipe("optimizer='adamm'"), "Did you mean 'adam'"),
+        (TINY + "def recipie(hp, task): pass", "Did you mean recipe"),
+        (TINY + "def prepare(samples, hp, task): hp.Choice('a', [1, 2])", "in build and recipe only"),
+        (TINY + "def augment(x, y, rng, hp, task): return x", "the pair"),
+        (TINY + recipe("epochs=hp.Int('epochs', 1, 2)"), "did not know of epochs"),
     ],
-    ids=["no build", "no model", "logits", "two columns", "optimiser"],
+    ids=lambda value: value[-20:],
 )
 def test_an_entrys_mistakes_are_explained(train, code, words):
     with pytest.raises(CallFailedError, match=words):
         train(code, max_epochs=1)
+
+
+@pytest.mark.parametrize("helper", ["level.py", "lib/level.py", "lib/deeper/level.py"])
+def test_entries_never_share_helper_modules(train, write, helper):
+    module = helper.removesuffix(".py").replace("/", ".")
+    code = f"""
+        import numpy as np
+        from sklearn.dummy import DummyClassifier
+        import {module}
+
+        def build(hp, task):
+            return DummyClassifier()
+
+        def predict(model, inputs, hp, task):
+            assert inputs.ndim == 2
+            return np.full(len(inputs), {module}.LEVEL)
+    """
+    for name, level in [("one", 0.25), ("two", 0.75)]:
+        write(f"entries/{name}/{helper}", f"LEVEL = {level}")
+        assert train(code, name=name).predictions["test"].array()[0, 0] == level
