@@ -90,7 +90,8 @@ def plan(
     lines = [(one.id, one.seed, one.trials, one.stored, duration(one.seconds)) for one in plans]
     text = (
         tabulate(lines, ("Experiment", "Seed", "Trials", "Stored", "Time left"))
-        + f"\n\nTrials: {totals['trials']}, {totals['stored']} of them stored. About {duration(totals['seconds'])} left. "
+        + f"\n\nTrials: {totals['trials']}, {totals['stored']} of them stored. "
+        f"About {duration(totals['seconds'])} left. "
         "Where an experiment has none stored, its time assumes two CPU cores and no early stop."
     )
     _show(totals | {"experiments": [asdict(one) for one in plans]}, text, as_json)

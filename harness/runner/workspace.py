@@ -106,9 +106,8 @@ class Workspace:
         space = Space([Dimension(**dimension) for dimension in found["dimensions"]])
         for name in overrides:
             if name not in space.names and "error" not in found:
-                raise InputError(
-                    f"hyperparameters: for {experiment.entry} at these values, {unknown('hyperparameter', name, space.names)}"
-                )
+                problem = unknown("hyperparameter", name, space.names)
+                raise InputError(f"hyperparameters: for {experiment.entry} at these values, {problem}")
         return Survey(**{key: found[key] for key in found.keys() - {"dimensions"}}, space=space.narrowed(overrides))
 
     def build_log(self, cell: Cell) -> Path:
