@@ -57,7 +57,7 @@ def fit(
 
 
 def _optimizer(recipe: Recipe) -> Any:
-    kinds = {name.lower(): kind for name, kind in inspect.getmembers(keras.optimizers, inspect.isclass)}
+    kinds: dict[str, Any] = {name.lower(): kind for name, kind in inspect.getmembers(keras.optimizers, inspect.isclass)}
     if recipe.optimizer.lower() not in kinds:
         raise ValueError(unknown("optimizer", recipe.optimizer, kinds))
     return kinds[recipe.optimizer.lower()](learning_rate=float(recipe.learning_rate))
