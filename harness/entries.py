@@ -44,7 +44,8 @@ def entry_folders(matrix_folder: Path) -> dict[str, Path]:
     for parent in (BENCHMARKS, matrix_folder):
         for card in sorted(parent.glob("entries/*/entry.yaml")):
             folder = card.parent
-            if source_hash(found.setdefault(folder.name, folder)) != source_hash(folder):
+            first = found.setdefault(folder.name, folder)
+            if first != folder and source_hash(first) != source_hash(folder):
                 raise InputError(f"{folder} has the name of a built-in entry but other code. Rename it.")
     return found
 

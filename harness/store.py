@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +12,6 @@ from harness.trial import Record, Trial, TrialSpec
 FORMAT = 1
 
 R = TypeVar("R", bound=Record)
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -68,10 +66,5 @@ def recall(folder: Path, question: object) -> Any:
         return None
 
 
-def remember(folder: Path, question: object, work_out: Callable[[], T]) -> T:
-    """Works out a JSON answer once, and reads it back ever after."""
-    answer: T | None = recall(folder, question)
-    if answer is None:
-        answer = work_out()
-        write_atomically(folder / f"{digest(question)}.json", json.dumps(answer))
-    return answer
+def remember(folder: Path, question: object, answer: object) -> None:
+    write_atomically(folder / f"{digest(question)}.json", json.dumps(answer))

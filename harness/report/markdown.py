@@ -64,8 +64,7 @@ def _headlines(claims: Sequence[Claim]) -> Iterator[str]:
         yield "No full run of a published experiment is here, so [no claim](claims.md) has been judged."
         return
     yield _table([{"Track": claim.track} | _claim_line(claim) for claim in claims if claim.headline])
-    counts = ", ".join(f"{count} {verdict}" for verdict, count in _verdicts(claims))
-    yield f"Those are the headlines. Of [all {len(claims)} claims](claims.md): {counts}."
+    yield f"Those are the headlines. Of [all {len(claims)} claims](claims.md): {_tally(claims)}."
 
 
 def _comparison(board: Board) -> Iterator[str]:
@@ -77,7 +76,7 @@ def _comparison(board: Board) -> Iterator[str]:
             yield f"## Track `{name}`"
             yield about.source
             yield "\n".join(f"- {note}" for note in about.notes)
-            yield "Verdicts: " + ", ".join(f"{count} {verdict}" for verdict, count in _verdicts(claims)) + "."
+            yield f"Verdicts: {_tally(claims)}."
             if measured := [claim for claim in claims if claim.measured is not None]:
                 yield _table([_claim_line(claim) | {"Note": claim.note} for claim in measured])
             unmeasured = (claim for claim in claims if claim.measured is None)
@@ -90,9 +89,10 @@ def _waiting_line(claims: Sequence[Claim]) -> dict[str, str]:
     return {"Claim": claims[0].subject, **published, "Verdict": claims[0].verdict, "Note": claims[0].note}
 
 
-def _verdicts(claims: Sequence[Claim]) -> list[tuple[str, int]]:
-    counts = Counter(claim.verdict for claim in claims)
-    return sorted(counts.items(), key=lambda item: (*JUDGED, "not comparable", "not run").index(item[0]))
+def _tally(claims: Sequence[Claim]) -> str:
+    counts = Counter[str](claim.verdict for claim in claims)
+    order = (*JUDGED, "not comparable", "not run")
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in order if counts[verdict])
 
 
 def _line(row: Row, track: Track) -> dict[str, str]:

@@ -93,7 +93,7 @@ class _Entries:
                 for task in entry.card.tasks:
                     get_task(task)
             namesake = self.folders.get(entry.name) or self.loaded.get(entry.name, entry).folder
-            if load_entry(namesake).source != entry.source:
+            if namesake.absolute() != entry.folder and load_entry(namesake).source != entry.source:
                 raise InputError(f"{folder / 'entry.yaml'}: name: '{entry.name}' is taken by {namesake}. Rename it.")
             self.loaded[name] = self.loaded[entry.name] = entry
         return self.loaded[name]

@@ -9,9 +9,9 @@ import numpy as np
 
 from harness.errors import InputError
 from harness.interface import Values
-from harness.runner.study import History, Study
+from harness.runner.study import Study
 from harness.runner.workspace import Request, Workspace
-from harness.search.space import Space
+from harness.search.space import History, Space
 from harness.tasks.splits import Split
 from harness.trial import Trial
 

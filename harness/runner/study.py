@@ -10,14 +10,12 @@ from harness.files import derive_seed
 from harness.interface import Values
 from harness.runner.expand import Cell
 from harness.scoring.metrics import score_trial
-from harness.search.space import Space
+from harness.search.space import History, Space
 from harness.tasks import TRACKS
 from harness.tasks.splits import Round, Split
 from harness.trial import Trial, TrialSpec
 
 MOST_TRIALS_A_SEARCH = 10_000
-
-History = list[tuple[Values, float | None]]
 
 
 @dataclass(frozen=True)
@@ -123,9 +121,8 @@ class Study:
         seed = derive_seed(self.cell.experiment.seed, split.name, len(history))
         if history:
             method, count = search.method, search.batch
+        elif search.adaptive:
+            method, count = "random", search.initial or max(2, self.budget // 3)
         else:
-            method, count = (
-                "random",
-                (search.initial or max(2, self.budget // 3)) if search.adaptive else self.budget,
-            )
+            method, count = "random", self.budget
         return suggest(method, space, seed, list(history), min(count, self.budget - len(history)))

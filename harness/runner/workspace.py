@@ -13,9 +13,9 @@ from harness.interface import Values
 from harness.matrix import find_matrix, read_matrix
 from harness.runner.data import TrackData, open_track
 from harness.runner.expand import Cell, expand, located, select
-from harness.runner.study import History, Study, Survey
+from harness.runner.study import Study, Survey
 from harness.runner.workers import CallFailedError, Workers
-from harness.search.space import Dimension, Space
+from harness.search.space import Dimension, History, Space
 from harness.store import Store, recall, remember
 from harness.tasks import TASKS, TRACKS
 from harness.training.backends import choose_backend, environment
@@ -69,18 +69,17 @@ class Workspace:
     def suggest(self, method: str, space: Space, seed: int, history: History, count: int) -> list[Values]:
         """Answers are stored, so that a resumed search retraces its steps at no cost and on any machine."""
         arguments = method, space, seed, history, count
-
-        def ask() -> list[Values]:
-            return list(self._call("harness.search.oracles:suggest", arguments, cache_folder() / "oracle.log"))
-
-        return remember(self._suggestions, _question(*arguments), ask)
+        if (points := self.stored_suggestion(*arguments)) is None:
+            points = self._call("harness.search.oracles:suggest", arguments, cache_folder() / "oracle.log")
+            remember(self._suggestions, _question(*arguments), points)
+        return points
 
     def stored_suggestion(self, method: str, space: Space, seed: int, history: History, count: int) -> Any:
         return recall(self._suggestions, _question(method, space, seed, history, count))
 
     @property
     def _suggestions(self) -> Path:
-        return self.out / "trials" / "suggestions"
+        return self.store.folder / "suggestions"
 
     def _call(self, function: str, arguments: tuple[Any, ...], log: Path) -> Any:
         return self.workers.call(environment(self.backend), function, arguments, log)
@@ -89,10 +88,8 @@ class Workspace:
         experiment = cell.experiment
         info = TASKS[TRACKS[experiment.track].task].info(experiment.axes)
         overrides = experiment.hyperparameters
-        folder, question = (
-            cache_folder() / "surveys",
-            (__version__, experiment.entry_source, asdict(info), overrides),
-        )
+        folder = cache_folder() / "surveys"
+        question = __version__, experiment.entry_source, asdict(info), overrides
         if (found := recall(folder, question)) is None:
             arguments = cell.entry.folder, experiment.entry_source, info, overrides
             log = self.build_log(cell)
@@ -102,7 +99,7 @@ class Workspace:
                 found = {"dimensions": [], "error": str(failure)}
             # A failure is not kept: its cause, such as a missing package, may be gone next time.
             if "error" not in found:
-                remember(folder, question, lambda: found)
+                remember(folder, question, found)
         space = Space([Dimension(**dimension) for dimension in found["dimensions"]])
         for name in overrides:
             if name not in space.names and "error" not in found:

@@ -8,7 +8,7 @@ import keras_tuner
 from keras_tuner.engine.trial import Trial
 
 from harness.interface import Values
-from harness.search.space import Space
+from harness.search.space import History, Space
 from harness.search.tpe import TpeOracle
 
 _OBJECTIVE = keras_tuner.Objective("score", "max")
@@ -38,10 +38,8 @@ class _Tpe(_Unrepeating, TpeOracle):
 _ORACLES = {"random": keras_tuner.oracles.RandomSearchOracle, "bayesian": _Bayesian, "tpe": _Tpe}
 
 
-def suggest(
-    method: str, space: Space, seed: int, history: list[tuple[Values, float | None]], count: int
-) -> list[Values]:
-    """A score of None marks a failed trial. Fewer than `count` points come back once the space runs out."""
+def suggest(method: str, space: Space, seed: int, history: History, count: int) -> list[Values]:
+    """Fewer than `count` points come back once the space runs out."""
     # Copied because Keras Tuner rewrites the configurations that it reads.
     declared = [{"class_name": one.kind, "config": deepcopy(one.config)} for one in space.dimensions]
     hp = keras_tuner.HyperParameters.from_config({"space": declared, "values": {}})
@@ -58,7 +56,7 @@ def suggest(
         oracle._set_project_dir(scratch, "oracle")
         asked = [oracle.create_trial(f"slot-{slot}") for slot in range(count)]
     # Oracles return NumPy numbers, and 0 or 1 for a choice between booleans.
-    kinds = {one.name: float if one.kind == "Float" else type(one.default) for one in space.dimensions}
+    kinds = {one.name: one.value_type for one in space.dimensions}
     return [
         {name: kinds[name](value) for name, value in trial.hyperparameters.values.items()}
         for trial in asked

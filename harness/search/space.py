@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from harness.errors import InputError, unknown
 from harness.interface import Value, Values
+
+# The points tried so far, each with its score, or None if it failed.
+History: TypeAlias = list[tuple[Values, float | None]]
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,10 @@ class Dimension:
     default: Value
     # None for a continuous range.
     values: list[Value] | None
+
+    @property
+    def value_type(self) -> type[Value]:
+        return float if self.kind == "Float" else type(self.default)
 
     def is_active(self, point: Values) -> bool:
         parents = (condition["config"] for condition in self.config["conditions"])
@@ -33,7 +40,7 @@ class Dimension:
         return replace(self, kind="Choice", config=shared | {"values": values}, default=default, values=values)
 
     def _typed(self, value: Value) -> Value:
-        kind = float if self.kind == "Float" else type(self.default)
+        kind = self.value_type
         if kind is str and self.kind != "Fixed" and value not in (self.values or []):
             raise InputError(f"hyperparameters.{self.name}: {unknown('value', value, self.values or [])}")
         if type(value) is kind or (kind is float and type(value) is int) or value in (self.values or []):

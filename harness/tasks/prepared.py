@@ -56,7 +56,7 @@ def prepare(task: Task, source: Path, partial: bool = False) -> Prepared:
     if prepared is None or not (partial or _is_whole(task, prepared)):
         log.info("Reading the %s data in %s", task.name, source)
         prepared = _save(task, _checked(task, task.read(source, task.catalogue(source)), source, partial))
-        remember(_sources(task), question, lambda: prepared.fingerprint)
+        remember(_sources(task), question, prepared.fingerprint)
     write_atomically(cache_folder() / task.name / "latest", prepared.fingerprint)
     return prepared
 
