@@ -43,8 +43,8 @@ surveys: $(READY)
 
 lock: $(BIN)/uv
 	echo uv | $(COMPILE) - -o requirements/uv.txt $(ARGS)
-	$(COMPILE) pyproject.toml --group build --group dev -o requirements/cpu.txt $(ARGS)
-	$(COMPILE) pyproject.toml --group build --group dev --extra gpu -o requirements/gpu.txt $(ARGS)
+	$(COMPILE) pyproject.toml --group build --group dev --extra ray -o requirements/cpu.txt $(ARGS)
+	$(COMPILE) pyproject.toml --group build --group dev --extra ray --extra gpu -o requirements/gpu.txt $(ARGS)
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("Python 3.11 to 3.13 is needed: pass PYTHON=python3.12, for example.")'
