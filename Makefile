@@ -1,22 +1,49 @@
-# `make bench [MATRIX=smoke] [DATA=dir] [ONLY=glob] [ARGS=--check]`; every target does its own set-up.
+# `make bench [MATRIX=smoke] [DATA=dir] [ONLY=glob] [ARGS=--check] [DOCKER=1]`; every target does its own set-up.
 PYTHON ?= python3
 VENV ?= .venv
 MATRIX ?= smoke
 DATA ?= $(HARNESS_DATA)
 GPU ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo 1)
+BUILD ?= docker build
+HADOLINT ?= hadolint
+ACTIONLINT ?= actionlint
+COMPOSE ?= docker compose
 
+export GPU := $(GPU)
+VARIANT := $(if $(filter 1,$(GPU)),gpu,cpu)
+export IMAGE := clinical-harness:$(VARIANT)
 BIN := $(VENV)/bin
-LOCK := requirements/$(if $(filter 1,$(GPU)),gpu,cpu).txt
+LOCK := requirements/$(VARIANT).txt
 READY := $(VENV)/.ready-$(notdir $(LOCK))
 COMPILE := $(BIN)/uv pip compile --quiet --universal --generate-hashes --no-header --python-version 3.11
 
 # The shell leaves the ~ of DATA=~/data alone.
 export HARNESS_DATA := $(patsubst ~/%,$(HOME)/%,$(DATA))
 
-.PHONY: bench setup test perf precision lint leaderboard surveys lock
+# These two reach the harness as text, which neither make nor the shell expands.
+unexport MATRIX ONLY
+export BENCH_MATRIX := $(value MATRIX)
+export BENCH_ONLY := $(value ONLY)
 
-bench: $(READY)
-	$(BIN)/harness run "$(MATRIX)" $(if $(ONLY),--only "$(ONLY)") $(ARGS)
+ifeq ($(DOCKER),1)
+HARNESS := docker/run
+INSTALLED := image
+else
+HARNESS := $(BIN)/harness
+INSTALLED := $(READY)
+endif
+
+.PHONY: bench cli setup test perf precision lint lint-deploy leaderboard surveys lock image image-smoke
+
+ifeq ($(GPU),1)
+bench: export HARNESS_DEVICE ?= gpu
+endif
+# With exec, the SIGTERM that make passes on does not stop at the shell.
+bench: $(INSTALLED)
+	@exec $(HARNESS) run "$$BENCH_MATRIX" $(if $(BENCH_ONLY),--only "$$BENCH_ONLY") $(ARGS)
+
+cli: $(INSTALLED)
+	@exec $(HARNESS) $(ARGS)
 
 setup: $(READY)
 
@@ -34,9 +61,27 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+lint-deploy:
+	$(HADOLINT) - <Dockerfile
+	$(ACTIONLINT)
+	shellcheck docker/run docker/smoke .github/scripts/*
+	HARNESS_USER=1000:1000 HARNESS_DATA=/data $(COMPOSE) --file docker/compose.yaml --profile '*' config --quiet
+
 # Rebuilds leaderboard/, after adding the results of runs/$(MATRIX) if MATRIX is given.
-leaderboard: $(READY)
-	$(BIN)/harness leaderboard $(if $(filter-out file,$(origin MATRIX)),"runs/$(basename $(notdir $(MATRIX)))")
+leaderboard: $(INSTALLED)
+	$(HARNESS) leaderboard --out leaderboard $(if $(filter-out file,$(origin MATRIX)),"runs/$(basename $(notdir $(MATRIX)))")
+
+# Passes on, by name, the settings that a network with a proxy or a mirror needs. Stdout is left to `--json`.
+NETWORK_SETTINGS := HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy PIP_INDEX_URL UV_DEFAULT_INDEX
+CA := $(or $(SSL_CERT_FILE),$(PIP_CERT),$(REQUESTS_CA_BUNDLE))
+CA_SECRET := id=ca,src=$(CA)
+image:
+	@$(BUILD) --tag $(IMAGE) --build-arg VARIANT=$(VARIANT) $(if $(BASE),--build-arg BASE=$(BASE)) \
+		$(foreach name,$(NETWORK_SETTINGS),$(if $(value $(name)),--build-arg $(name))) \
+		$(if $(CA),--secret "$(CA_SECRET)") . >&2
+
+image-smoke:
+	docker/smoke
 
 surveys: $(READY)
 	$(BIN)/python -m harness.runner.surveys

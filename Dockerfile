@@ -1,0 +1,63 @@
+# `make image` builds this: see docs/docker.md. CUDA comes from wheels, and the driver from the host.
+# Debian 12 has Python 3.11, which the tests and measurements use.
+ARG BASE=debian:bookworm-slim
+ARG VARIANT=gpu
+
+FROM ${BASE} AS python
+# Debian drops superseded versions, so pins would break the build.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates python3 python3-venv tini \
+    && rm -rf /var/lib/apt/lists/*
+
+FROM python AS tools
+ARG PIP_INDEX_URL
+ARG UV_DEFAULT_INDEX
+# The optional secret `ca` stands in for Debian's certificates, behind a proxy that has its own.
+ENV PIP_CERT=/etc/ssl/certs/ca-certificates.crt \
+    SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt \
+    UV_COMPILE_BYTECODE=1 \
+    UV_NO_CACHE=1 \
+    PATH=/opt/tools/bin:$PATH
+WORKDIR /source
+COPY requirements/ requirements/
+COPY pyproject.toml ./
+RUN --mount=type=secret,id=ca,target=/etc/ssl/certs/ca-certificates.crt \
+    python3 -m venv /opt/tools \
+    && pip install --no-cache-dir --require-hashes -r requirements/uv.txt \
+    && uv pip install --python /opt/tools --require-hashes --group build -c requirements/cpu.txt \
+    && uv venv --python /usr/bin/python3 /opt/harness
+
+FROM tools AS packages
+ARG VARIANT
+# As a constraint, the lock gives its versions and hashes but not its development tools.
+RUN --mount=type=secret,id=ca,target=/etc/ssl/certs/ca-certificates.crt \
+    if [ "$VARIANT" = gpu ]; then set -- --extra gpu; fi \
+    && uv pip install --python /opt/harness --require-hashes -r pyproject.toml --extra ray "$@" \
+        -c "requirements/$VARIANT.txt"
+
+# A layer apart, so that an edit to an entry does not copy gigabytes again.
+FROM tools AS project
+COPY README.md ./
+COPY benchmarks/ benchmarks/
+COPY harness/ harness/
+RUN hatchling build --target wheel && uv pip install --python /opt/harness --no-deps dist/*.whl
+
+FROM python
+COPY --from=packages /opt/harness /opt/harness
+COPY --from=project /opt/harness /opt/harness
+# Open to all, because callers run it under their own uid.
+RUN useradd --uid 1000 --home-dir /scratch harness && install --directory --mode 1777 /cache /scratch /work /work/runs
+ARG VARIANT
+# USER answers the libraries that ask for the name of a uid with no passwd entry.
+ENV PATH=/opt/harness/bin:$PATH \
+    HARNESS_CACHE=/cache \
+    HARNESS_DEVICE=$VARIANT \
+    HOME=/scratch \
+    TMPDIR=/scratch \
+    USER=harness \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 1000:1000
+WORKDIR /work
+ENTRYPOINT ["tini", "--", "harness"]
+CMD ["--help"]
