@@ -46,8 +46,11 @@ RUN hatchling build --target wheel && uv pip install --python /opt/harness --no-
 FROM python
 COPY --from=packages /opt/harness /opt/harness
 COPY --from=project /opt/harness /opt/harness
-# Open to all, because callers run it under their own uid.
-RUN useradd --uid 1000 --home-dir /scratch harness && install --directory --mode 1777 /cache /scratch /work /work/runs
+# TensorFlow's own search path misses some of the CUDA wheels. The folders are open to all: callers bring their own uid.
+RUN find /opt/harness -type d -path '*/nvidia/*/lib' >/etc/ld.so.conf.d/cuda-wheels.conf \
+    && ldconfig \
+    && useradd --uid 1000 --home-dir /scratch harness \
+    && install --directory --mode 1777 /cache /scratch /work /work/runs
 ARG VARIANT
 # USER answers the libraries that ask for the name of a uid with no passwd entry.
 ENV PATH=/opt/harness/bin:$PATH \
