@@ -1,6 +1,7 @@
 """Errors that users can fix, and the words to help them."""
 
 import difflib
+import errno
 import re
 from collections.abc import Iterable, Sequence
 
@@ -35,6 +36,10 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> str:
 def some(items: Sequence[object], most: int = 5, separator: str = ", ") -> str:
     shown = separator.join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most:,} more"
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def summary(error: BaseException) -> str:

@@ -46,6 +46,7 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._damaged: set[str] = set()
 
     def get(self, spec: TrialSpec) -> Trial | None:
         """The finished trial, if there is one. A failed, damaged or outdated one is to be trained again."""
@@ -54,7 +55,9 @@ class Store:
         except FileNotFoundError:
             return None
         except DamagedRecordError as error:
-            log.warning("%s It will be trained again.", error)
+            if spec.key not in self._damaged:
+                self._damaged.add(spec.key)
+                log.warning("%s It will be trained again.", error)
             return None
         return trial if trial.status != "failed" and trial.spec == spec and not trial.outdated else None
 

@@ -12,8 +12,6 @@ from harness.trial import Trial
 def train_afresh(jobs: list[Job], engine: Engine, widest_kernel: int, logs: Path) -> list[Trial]:
     finished = _Finished()
     with closing(Dispatcher(engine, logs)) as dispatcher:
-        if jobs[1:]:
-            dispatcher.start()
         dispatcher.train(Order(jobs, widest_kernel, finished))
     return [finished[job.spec.key] for job in jobs]
 

@@ -1,29 +1,25 @@
 """Gets trials trained: together, or else alone, or else on the plain engine."""
 
-import time
-from collections import defaultdict
+import math
+import threading
+from collections import Counter, defaultdict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Protocol
 
-from harness.errors import InputError
-from harness.runner.slots import Slots
-from harness.runner.workers import CallFailedError, Workers
+from harness.runner.attempt import Attempt, Listener
+from harness.runner.checkpoints import Checkpoints
+from harness.runner.slots import LostError, Slots
+from harness.runner.stations import local_stations
+from harness.runner.workers import ATTEMPTS, CallFailedError, FinalError, KilledError
 from harness.training.backends import Engine, environment, fast_environment
-from harness.training.device import Device
 from harness.training.job import Job, Shape
 from harness.trial import Trial
 
 _FAST = "harness.training.fast.engine"
-
-
-class Listener(Protocol):
-    def progressed(self, jobs: list[Job], share: float) -> None: ...
-
-    def finished(self, job: Job, trial: Trial) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -38,58 +34,86 @@ class Order:
 class Dispatcher:
     """`train` may be called from several threads."""
 
-    def __init__(self, engine: Engine, logs: Path) -> None:
-        self.engine, self.logs, self.plain = engine, logs, Workers()
-        self._fit_to(Device(cores=1, ram=0), Workers())
+    def __init__(
+        self, engine: Engine, logs: Path, time_limit: float | None = None, checkpoints: Checkpoints | None = None
+    ) -> None:
+        self.engine, self.logs, self.time_limit = engine, logs, time_limit
+        self.checkpoints, self.slots = checkpoints or Checkpoints(None), Slots()
+        # What has closed it from within, such as a full disk.
+        self.fault: Exception | None = None
+        self.capacity, self._threads = 1, ThreadPoolExecutor(1)
+        self._started, self._starting = False, threading.Lock()
 
-    def start(self) -> str:
-        """Sizes the work to the device, and says how it will be done. A run with nothing to train skips this."""
-        if self.engine.name == "fit":
-            return f"the plain engine on {self.engine.backend}"
-        [first] = self.slots.all
-        self._fit_to(self._describe(first), first)
-        return f"the fast engine in {self.engine.precision}"
+    def start(self) -> None:
+        """Sizes the work to this machine's devices."""
+        for station in local_stations(self.engine, self.time_limit, self.logs):
+            self.slots.add(station)
+        self.serve(self.slots.count or 1)  # It has none if it was closed meanwhile.
 
-    def _fit_to(self, device: Device, first: Workers) -> None:
-        self.device = device
-        self.slots = Slots([first, *(Workers() for _ in range(device.workers - 1))])
-        self.threads = ThreadPoolExecutor(device.workers)
+    def serve(self, calls: int) -> None:
+        """Has up to this many calls in flight, on whatever stations join its slots."""
+        self.capacity, self._threads, self._started = calls, ThreadPoolExecutor(calls), True
+
+    def __str__(self) -> str:
+        devices = Counter(station.device.name for station in self.slots.present())
+        return f"{self.engine} on " + ", ".join(f"{n} × {name}" if n > 1 else name for name, n in devices.items())
 
     def close(self) -> None:
-        for workers in (self.plain, *self.slots.all):
-            workers.close()
-        self.threads.shutdown(cancel_futures=True)
+        """Cancels what is in flight, and all later orders."""
+        self.slots.close()
+
+    def join(self) -> None:
+        """Waits, once it is closed, for the trials that are being stored."""
+        self._threads.shutdown(cancel_futures=True)
+
+    def require_open(self) -> None:
+        if self.slots.closed:
+            raise self.fault or CancelledError
 
     def log_of(self, job: Job) -> Path:
         return self.logs / f"{job.spec.key}.log"
 
     def train(self, order: Order) -> None:
+        with self._starting:
+            if not self._started:
+                self.start()
         if self.engine.name == "fit":
-            for job in order.jobs:
-                self._train_plain(order, job, self.engine.fallback)
+            work = [partial(self._train_plain, order, job, self.engine.fallback) for job in order.jobs]
         else:
-            list(self.threads.map(lambda cohort: self._train_cohort(order, *cohort), self._cohorts(order.jobs)))
+            work = [partial(self._train_cohort, order, *cohort) for cohort in self._cohorts(order.jobs)]
+        if not all(list(self._threads.map(self._completes, work))):
+            self.require_open()
 
-    def _describe(self, workers: Workers) -> Device:
+    def _completes(self, train: Callable[[], None]) -> bool:
+        """An entry's failure is a result. After any other, more training could not be stored either."""
         try:
-            return workers.call(fast_environment(), "harness.training.device:describe", (), self.logs / "device.log")
-        except CallFailedError as failure:
-            raise InputError(f"JAX does not start. {failure} Repair it, or pass --backend tensorflow.") from None
+            train()
+        except CancelledError:
+            return False
+        except Exception as fault:
+            self.fault = self.fault or fault
+            self.close()
+            return False
+        return True
 
     def _cohorts(self, jobs: list[Job]) -> list[tuple[list[Job], int]]:
         """Jobs, and how many of them to step at a time. One trial fills a CPU by itself."""
+        devices = [station.device for station in self.slots.present()]
         alike: dict[Shape | None, list[Job]] = defaultdict(list)
-        shapes = self.threads.map(self._shape, jobs) if self.device.gpu_memory and jobs[1:] else [None] * len(jobs)
+        shapes = self._threads.map(self._shape, jobs) if devices[0].gpu and jobs[1:] else [None] * len(jobs)
         for job, shape in zip(jobs, shapes, strict=True):
             alike[shape].append(job)
         cohorts = []
         for shape, group in alike.items():
-            width = self.device.width(shape, len(group)) if shape else 1
-            cohorts += [(group, width)] if width > 1 else [([job], 1) for job in group]
+            # Where there are more GPUs than shapes, a shape is spread over several.
+            parts = min(math.ceil(len(devices) / len(alike)), len(group))
+            for part in (group[start::parts] for start in range(parts)):
+                width = min(device.width(shape, len(part)) for device in devices) if shape else 1
+                cohorts += [(part, width)] if width > 1 else [([job], 1) for job in part]
         return cohorts
 
     def _shape(self, job: Job) -> Shape | None:
-        with self.slots.take() as workers, suppress(CallFailedError):
+        with suppress(CallFailedError, LostError), self.slots.take() as (_, workers):
             return workers.call(fast_environment(), f"{_FAST}:shape", (job, self.engine.precision), self.log_of(job))
         return None
 
@@ -100,62 +124,69 @@ class Dispatcher:
             # Whether a trial fails must not depend on what ran beside it.
             cause: CallFailedError | None = failure
             if failure.lacked_memory:
-                cause = self._train_fast(order, [job], 1, whole_machine=True)[1]
+                cause = _despite_kills(partial(self._train_alone, order, job))
             elif width > 1:
                 self._train_cohort(order, [job], 1)
                 continue
-            if cause:
+            if isinstance(cause, FinalError):
+                with suppress(FileNotFoundError):
+                    self._fast_log(job).replace(self.log_of(job))
+                self._fail(order, job, cause)
+            elif cause:
                 self._train_plain(order, job, str(cause).removeprefix("NotAcceleratedError: "), cause.lacked_memory)
 
+    def _train_alone(self, order: Order, job: Job) -> CallFailedError | None:
+        return self._train_fast(order, [job], 1, whole_device=True)[1]
+
     def _train_fast(
-        self, order: Order, jobs: list[Job], width: int, whole_machine: bool = False
+        self, order: Order, jobs: list[Job], width: int, whole_device: bool = False
     ) -> tuple[list[Job], CallFailedError | None]:
         """The jobs that did not finish, and why."""
-        left = {job.spec.key: job for job in jobs}
-        with self.slots.take(whole_machine) as workers:
-            if whole_machine:
-                self._free_memory()
-            own_share = self._stopwatch()
+        attempt = Attempt(order.listener, self.checkpoints, f"fast-{self.engine.precision}", jobs)
 
-            def hear(news: float | Trial) -> None:
-                if isinstance(news, Trial):
-                    seconds = round(news.seconds * own_share(), 2)
-                    order.listener.finished(left.pop(news.spec.key), news.model_copy(update={"seconds": seconds}))
-                else:
-                    order.listener.progressed(list(left.values()), news)
+        def call() -> None:
+            with self.slots.take(whole_device) as (station, workers):
+                if whole_device:
+                    station.free_memory()
+                left = attempt.begin(station)
+                arguments, output = (left, width, self.engine.precision), self._fast_log(left[0])
+                workers.call(fast_environment(), f"{_FAST}:train", arguments, output, attempt.hear, len(left))
 
-            log = self.log_of(jobs[0]).with_suffix(".fast.log")
-            try:
-                workers.call(fast_environment(), f"{_FAST}:train", (jobs, width, self.engine.precision), log, hear)
-            except CallFailedError as failure:
-                return list(left.values()), failure
-        return [], None
+        failure = attempt.make(call)
+        return list(attempt.left.values()), failure
 
     def _train_plain(self, order: Order, job: Job, fallback: str | None, needs_memory: bool = False) -> None:
+        attempt = Attempt(order.listener, self.checkpoints, f"fit-{self.engine.backend}", [job])
         settings = environment(self.engine.backend, order.widest_kernel)
-        with self.slots.take(whole_machine=True):
-            # Idle workers keep the GPU memory that they once used.
-            if needs_memory or self.device.gpu_memory:
-                self._free_memory()
-            try:
-                trial = self.plain.call(
-                    settings,
-                    "harness.training.fit:train",
-                    (job, fallback),
-                    self.log_of(job),
-                    lambda share: order.listener.progressed([job], share),
-                )
-            except CallFailedError as failure:
-                trial = Trial(spec=job.spec, status="failed", error=str(failure))
-            if self.device.gpu_memory:
-                self.plain.stop()
-        order.listener.finished(job, trial)
 
-    def _free_memory(self) -> None:
-        for workers in (self.plain, *self.slots.all):
-            workers.stop()
+        def call() -> None:
+            with self.slots.take(whole_device=True) as (station, _):
+                # Idle workers keep the GPU memory that they once used.
+                shares_gpu = station.device.gpu and self.engine.name == "fast"
+                if needs_memory or shares_gpu:
+                    station.free_memory()
+                arguments, train = (*attempt.begin(station), fallback), "harness.training.fit:train"
+                try:
+                    attempt.hear(station.plain.call(settings, train, arguments, self.log_of(job), attempt.hear))
+                finally:
+                    if shares_gpu:
+                        station.plain.stop()
 
-    def _stopwatch(self) -> Callable[[], float]:
-        """Gives the share of the machine that one call has had since now."""
-        shared, wall = self.slots.shared_clock(), time.monotonic()
-        return lambda: (self.slots.shared_clock() - shared) / (time.monotonic() - wall)
+        if failure := _despite_kills(lambda: attempt.make(call)):
+            self._fail(order, job, failure)
+
+    def _fail(self, order: Order, job: Job, failure: CallFailedError) -> None:
+        # With more time it can go on. Any other failure could lie in the checkpoint.
+        if not isinstance(failure, FinalError):
+            self.checkpoints.discard(job)
+        order.listener.finished(job, Trial(spec=job.spec, status="failed", error=str(failure)))
+
+    def _fast_log(self, job: Job) -> Path:
+        return self.log_of(job).with_suffix(".fast.log")
+
+
+def _despite_kills(train: Callable[[], CallFailedError | None]) -> CallFailedError | None:
+    for _ in range(ATTEMPTS - 1):
+        if not isinstance(failure := train(), KilledError):
+            return failure
+    return train()

@@ -1,6 +1,7 @@
 """Expands a matrix into experiments, checking every name in it."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -65,6 +66,18 @@ def select(cells: Sequence[Cell], patterns: Sequence[str]) -> list[Cell]:
             ids = dict.fromkeys(cell.experiment.id for cell in cells)
             raise InputError(f"--only: {unknown('experiment', pattern, ids)}")
     return [cell for cell in cells if not patterns or any(matches(cell, pattern) for pattern in patterns)]
+
+
+def shard(cells: list[Cell], given: str | None) -> list[Cell]:
+    """Every Nth experiment from the Ith on. That needs only the matrix, so all machines agree on it."""
+    if given is None:
+        return cells
+    index, count = map(int, match.groups()) if (match := re.fullmatch(r"(\d{1,9})/(\d{1,9})", given)) else (0, 0)
+    if not 1 <= index <= count:
+        raise InputError(f"--shard: give I/N with I from 1 to N, such as 1/4, not '{given}'.")
+    if count > len(cells):
+        raise InputError(f"--shard: {len(cells)} experiments cannot fill {count} shards. Use at most {len(cells)}.")
+    return cells[index - 1 :: count]
 
 
 class Entries:
@@ -137,7 +150,8 @@ def _combinations(group: Group, entries: Entries, room: int) -> list[Values]:
                 raise InputError("its entry is not for its track's task.")
             if idle := [key for key in extra if not any(key in combination for combination in added)]:
                 raise InputError(f"{some(idle)} is not an axis of its track.")
-        found += added
+            if len(found := found + added) > room:
+                raise InputError(f"it passes the limit of {MOST_EXPERIMENTS:,} experiments. Split the matrix.")
     return found
 
 

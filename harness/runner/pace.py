@@ -1,7 +1,5 @@
 """How fast an entry trains on this machine: measured on short trials, and remembered."""
 
-import os
-import shutil
 import time
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -16,7 +14,8 @@ from harness.runner.dispatch import Dispatcher, Order
 from harness.runner.study import Study
 from harness.store import recall, remember
 from harness.tasks.splits import Split
-from harness.training.backends import Engine
+from harness.training.backends import Engine, has_nvidia_driver
+from harness.training.device import cores
 from harness.training.job import Job
 from harness.trial import Trial
 
@@ -56,7 +55,7 @@ def remember_pace(study: Study, engine: Engine, pace: Pace) -> None:
 
 
 def _place(study: Study, engine: Engine) -> tuple[Path, object]:
-    machine = os.cpu_count(), bool(shutil.which("nvidia-smi"))
+    machine = cores(), has_nvidia_driver()
     return cache_folder() / "paces", (__version__, machine, asdict(engine), study.cell.experiment.entry_source)
 
 
@@ -69,7 +68,7 @@ def measure_pace(study: Study, dispatcher: Dispatcher, seconds: float = 4.0) -> 
     def seconds_for(copies: int) -> float:
         train = Truth(**{name: column * copies for name, column in few.train})
         job = Job(spec, study.cell.entry.folder, train, None, few.train.ids[:1], few.copies)
-        jobs = [replace(job, spec=spec.model_copy(update={"seed": seed})) for seed in range(dispatcher.device.workers)]
+        jobs = [replace(job, spec=spec.model_copy(update={"seed": seed})) for seed in range(dispatcher.capacity)]
         started = time.perf_counter()
         dispatcher.train(Order(jobs, study.survey.widest_kernel, listener))
         return (time.perf_counter() - started) / len(jobs)
@@ -79,7 +78,7 @@ def measure_pace(study: Study, dispatcher: Dispatcher, seconds: float = 4.0) -> 
     cold = seconds_for(fewest)
     elapsed = warm = seconds_for(fewest)
     most = max(len(study.rounds[0].search.train.ids) // len(few.train.ids), 16 * fewest)
-    while (elapsed - warm) * dispatcher.device.workers < seconds and copies < most:
+    while (elapsed - warm) * dispatcher.capacity < seconds and copies < most:
         copies = min(3 * copies, most)
         elapsed = seconds_for(copies)
     a_copy = max(elapsed - warm, 1e-3) / (copies - fewest)

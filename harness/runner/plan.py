@@ -60,9 +60,9 @@ def _measure(studies: list[Study], workspace: Workspace) -> None:
     """Times each network once: on the prepared data, or else on synthetic data."""
     first_of_each = {study.cell.entry.source: study for study in reversed(studies) if study.survey.default_flop}
     with closing(Dispatcher(workspace.engine, cache_folder() / "paces")) as dispatcher:
-        how = dispatcher.start()
+        dispatcher.start()
         for study in first_of_each.values():
-            log.info("Timing %s with %s", study.cell.entry.name, how)
+            log.info("Timing %s with %s", study.cell.entry.name, dispatcher)
             track = TRACKS[study.cell.experiment.track]
             synthetic = workspace.matrix.synthetic or not find_prepared(TASKS[track.task], workspace.request.data)
             data = open_track(track, synthetic, workspace.request.data, may_read=False)

@@ -2,10 +2,13 @@
 
 import threading
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
 from harness.interface import Values
 from harness.runner.dispatch import Dispatcher, Order
+from harness.runner.folder import Claims, Reserve
 from harness.runner.plan import StudyPlan
 from harness.runner.progress import Tracker
 from harness.runner.study import Study
@@ -17,39 +20,42 @@ from harness.units import duration
 
 
 class Supply:
-    """Threads may share it. A trial that two studies ask for at once is trained once."""
+    """Threads may share it. A trial that two studies or runs ask for at once is trained once."""
 
-    def __init__(self, store: Store, dispatcher: Dispatcher, tracker: Tracker) -> None:
-        self.store, self.dispatcher, self.tracker = store, dispatcher, tracker
+    def __init__(self, store: Store, dispatcher: Dispatcher, tracker: Tracker, claims: Claims) -> None:
+        self.store, self.dispatcher, self.tracker, self.claims = store, dispatcher, tracker, claims
+        self.reserve: Reserve | None = None
         self.counts: Counter[str] = Counter()
-        self._claimed: set[str] = set()
-        self._changed = threading.Condition()
+        self._counting = threading.Lock()
 
     def obtain(self, study: Study, plan: StudyPlan, wanted: list[tuple[Values, Split]]) -> list[Trial]:
         specs = [study.spec(point, split) for point, split in wanted]
-        keys = [spec.key for spec in specs]
-        with self._changed:
-            self._changed.wait_for(lambda: self._claimed.isdisjoint(keys))
-            self._claimed.update(keys)
-        try:
-            found = {key: trial for key, spec in zip(keys, specs, strict=True) if (trial := self.store.get(spec))}
-            jobs = {
-                key: Job.of(spec, study.cell.entry.folder, split)
-                for key, spec, (_, split) in zip(keys, specs, wanted, strict=True)
-                if key not in found
-            }
-            self.count("reused", len(keys) - len(jobs))
-            if jobs:
-                listener = _Listener(self, study, plan, found)
-                self.dispatcher.train(Order(list(jobs.values()), study.survey.widest_kernel, listener))
-            return [found[key] for key in keys]
-        finally:
-            with self._changed:
-                self._claimed.difference_update(keys)
-                self._changed.notify_all()
+        splits = {spec.key: (spec, split) for spec, (_, split) in zip(specs, wanted, strict=True)}
+        found: dict[str, Trial] = {}
+
+        def lacking(keys: Collection[str]) -> list[str]:
+            stored = {key: trial for key in keys if (trial := self.store.get(splits[key][0]))}
+            self.count("reused", len(stored))
+            found.update(stored)
+            return [key for key in keys if key not in found]
+
+        missing = lacking(splits)
+        while missing := [key for key in missing if key not in found]:
+            self.dispatcher.require_open()
+            with self.claims.any_of(missing) as ours:
+                # Whoever had the claim before may have stored the trial.
+                if jobs := [Job.of(splits[key][0], study.cell.entry.folder, splits[key][1]) for key in lacking(ours)]:
+                    self.dispatcher.train(Order(jobs, study.survey.widest_kernel, _Listener(self, study, plan, found)))
+        return [found[spec.key] for spec in specs]
+
+    def keep(self, trial: Trial) -> None:
+        if self.reserve:
+            self.reserve.write(partial(self.store.put, trial))
+        else:
+            self.store.put(trial)
 
     def count(self, outcome: str, trials: int = 1) -> None:
-        with self._changed:
+        with self._counting:
             self.counts[outcome] += trials
 
 
@@ -65,7 +71,7 @@ class _Listener:
             self.supply.tracker.advance(job.spec.key, self._label(job), self.plan, share)
 
     def finished(self, job: Job, trial: Trial) -> None:
-        self.supply.store.put(trial)
+        self.supply.keep(trial)
         self.found[job.spec.key] = trial
         if origin := trial.provenance:
             text = f"{trial.status} in {duration(trial.seconds)} on {origin.device}"

@@ -1,15 +1,21 @@
 """The inside of a worker process: it answers calls until its parent is gone."""
 
+import faulthandler
+import fcntl
 import os
 import pkgutil
+import select
 import signal
 import sys
 import threading
 import time
 import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
 
-from harness.errors import summary
+from harness.errors import is_disk_full, summary
 
 
 class _Reporter:
@@ -28,28 +34,46 @@ class _Reporter:
 def _serve(pipe: Connection) -> None:
     while True:
         function, arguments, log, reports = pipe.recv()
-        with log.open("wb") as file:
-            os.dup2(file.fileno(), 1)
-            os.dup2(file.fileno(), 2)
-        try:
-            extra = (_Reporter(pipe),) if reports else ()
-            answer = "returned", pkgutil.resolve_name(function)(*arguments, *extra)
-        except (Exception, SystemExit) as error:
-            traceback.print_exc()
-            answer = "raised", summary(error)
-        sys.stdout.flush()
-        sys.stderr.flush()
+        answer = _answer(function, (*arguments, _Reporter(pipe)) if reports else arguments, log)
+        with suppress(OSError):  # A finished trial matters more than the end of its log.
+            sys.stdout.flush()
+            sys.stderr.flush()
         pipe.send(answer)
 
 
+def _answer(function: str, arguments: tuple[Any, ...], log: Path) -> tuple[str, Any]:
+    try:
+        with log.open("wb") as file:
+            os.dup2(file.fileno(), 1)
+            os.dup2(file.fileno(), 2)
+        return "returned", pkgutil.resolve_name(function)(*arguments)
+    except (Exception, SystemExit) as error:
+        # That is no fault of the entry's.
+        if isinstance(error, OSError) and is_disk_full(error):
+            return "disk full", OSError(error.errno, error.strerror, error.filename)
+        with suppress(OSError):
+            traceback.print_exc()
+        return "raised", summary(error)
+
+
 def _die_with_parent() -> None:
-    """Nothing is ever written to our stdin, and it closes however the parent ends."""
-    os.read(0, 1)
-    os._exit(1)
+    """Nothing is written to our stdin, and it closes however the parent ends. Then the kernel kills our group.
+
+    A thread could not do that while an entry hangs in C code.
+    """
+    fcntl.fcntl(0, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(0, fcntl.F_SETFL, os.O_ASYNC)
+    if select.select([0], [], [], 0)[0]:
+        sys.exit()
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _die_with_parent()
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1, chain=True)
+    # When memory runs out, the kernel is to take a worker, not the run.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
     os.set_inheritable(int(sys.argv[1]), False)
-    threading.Thread(target=_die_with_parent, daemon=True).start()
     _serve(Connection(int(sys.argv[1])))

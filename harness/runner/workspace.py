@@ -9,8 +9,9 @@ from harness.errors import InputError
 from harness.files import cache_folder, digest
 from harness.interface import Values
 from harness.matrix import find_matrix, read_matrix
+from harness.runner.checkpoints import Checkpoints
 from harness.runner.data import track_opener
-from harness.runner.expand import expand, located, select
+from harness.runner.expand import expand, located, select, shard
 from harness.runner.study import Study
 from harness.runner.surveys import survey
 from harness.runner.workers import Workers
@@ -19,6 +20,7 @@ from harness.store import Store, recall, remember
 from harness.tasks import TRACKS
 from harness.training.backends import choose_engine
 
+MOST_TRIALS = 100_000
 # Oracles need Keras but no device, and it starts sooner on JAX.
 _ORACLE = {"KERAS_BACKEND": "jax", "JAX_PLATFORMS": "cpu"}
 
@@ -34,6 +36,14 @@ class Request:
     backend: str | None = None
     engine: str = "fast"
     precision: str | None = None
+    device: str = "auto"
+    # "I/N".
+    shard: str | None = None
+    ray: str | None = None
+    # In seconds: of the run, of one trial, and between a trial's checkpoints.
+    max_time: float | None = None
+    time_limit: float | None = None
+    checkpoint_every: float = Checkpoints.seconds_between
 
 
 class Workspace:
@@ -42,13 +52,14 @@ class Workspace:
         path = find_matrix(request.matrix)
         self.matrix = read_matrix(path)
         self.cells = expand(self.matrix, path)
-        self.engine = choose_engine(request.engine, request.backend, request.precision)
+        self.selected = shard(select(self.cells, request.only), request.shard)
+        self.engine = choose_engine(request.engine, request.backend, request.precision, request.device)
         self.out = request.out or Path("runs") / path.stem
         for entry in {cell.entry.folder for cell in self.cells}:
             if self.out.resolve().is_relative_to(entry.resolve()):
                 raise InputError(f"{self.out} lies in an entry's folder, all of which is source. Give --out elsewhere.")
         self.store = Store(self.out / "trials")
-        self.workers = Workers()
+        self.workers = Workers(self.engine.visibility, request.time_limit)
 
     def close(self) -> None:
         self.workers.close()
@@ -56,14 +67,14 @@ class Workspace:
     def studies(self, may_read_data: bool) -> list[Study]:
         """Every mistake in the matrix is found here, before anything trains."""
         data_of = track_opener(self.matrix.synthetic, self.request.data, may_read_data)
-        studies = []
-        for cell in select(self.cells, self.request.only):
+        studies, trials = [], 0
+        for cell in self.selected:
             data = data_of(TRACKS[cell.experiment.track])
             with located(cell.place):
                 found = survey(cell, self.workers, self.engine.backend)
                 study = Study(cell, data.fingerprint, data.limited(cell.experiment.limits), found)
-                if not study.survey.error:
-                    _ = study.known_points
+                if not study.survey.error and (trials := trials + len(study.workload())) > MOST_TRIALS:
+                    raise InputError(f"search: the run passes the limit of {MOST_TRIALS:,} trials. Split the matrix.")
             studies.append(study)
         self.workers.stop()  # Building entries may have claimed the GPU.
         return studies

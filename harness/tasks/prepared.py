@@ -60,6 +60,18 @@ class Prepared:
         return {path.stem: np.load(path, mmap_mode="r") for path in self.folder.glob("*.npy")}
 
 
+@contextmanager
+def receiving(prepared: Prepared) -> Iterator[Path | None]:
+    """A folder to fill with another machine's copy, or None if this one has its own."""
+    with _draft_in(prepared.folder.parent) as draft:
+        if prepared.exists:
+            yield None
+            return
+        yield draft
+        shutil.rmtree(prepared.folder, ignore_errors=True)
+        draft.rename(prepared.folder)
+
+
 def prepare(task: Task, source: Source, partial: bool = False, rule: str = "") -> Prepared:
     """Reads the source, and makes the result what later runs use."""
     state = _state_of(task, source)

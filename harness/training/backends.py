@@ -4,11 +4,13 @@ import os
 import shutil
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 
 from harness.errors import InputError, unknown
 from harness.files import cache_folder
 
 ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
 # From this kernel width on, oneDNN computes a convolution's weight gradient about 80 times slower.
 _SLOW_ONEDNN_WIDTH = 15
 # Otherwise glibc hands tensors back to the kernel after each step, and page faults double the time.
@@ -29,30 +31,48 @@ class Engine:
     precision: str = "float32"
     # Why the plain engine stands in for the fast one.
     fallback: str | None = None
+    # "auto" takes the GPUs if there are any; "gpu" insists on them.
+    device: str = "auto"
+
+    def __str__(self) -> str:
+        return f"the fast engine in {self.precision}" if self.name == "fast" else f"the plain engine and {self.backend}"
+
+    @property
+    def main_backend(self) -> str:
+        return "jax" if self.name == "fast" else self.backend
+
+    @property
+    def visibility(self) -> dict[str, str]:
+        return NO_GPU if self.device == "cpu" else {}
 
 
-def choose_engine(name: str, backend: str | None, precision: str | None) -> Engine:
+def choose_engine(name: str, backend: str | None, precision: str | None, device: str = "auto") -> Engine:
     backend = backend or os.environ.get("KERAS_BACKEND")
     for option, kind, value, valid in [
         ("--engine", "engine", name, ("fast", "fit")),
         ("--backend or KERAS_BACKEND", "backend", backend or "jax", ("tensorflow", "jax")),
         ("--precision", "precision", precision or "float32", ("float32", "bfloat16")),
+        ("--device or HARNESS_DEVICE", "device", device, ("auto", "cpu", "gpu")),
     ]:
         if value not in valid:
             raise InputError(f"{option}: {unknown(kind, value, valid)}")
     if backend and not find_spec(backend):
         raise InputError(f"The {backend} backend is not installed. Install it, or choose the other.")
     if name == "fast" and backend != "tensorflow":
-        return Engine(name, backend or plain_backend(), precision or Engine.precision)
+        return Engine(name, backend or plain_backend(device), precision or Engine.precision, device=device)
     if precision == "bfloat16":
         raise InputError("--precision: only the fast engine, on JAX, computes in bfloat16. Leave it out.")
     fallback = "TensorFlow was asked for, and the fast engine runs on JAX." if name == "fast" else None
-    return Engine("fit", backend or plain_backend(), fallback=fallback)
+    return Engine("fit", backend or plain_backend(device), fallback=fallback, device=device)
 
 
-def plain_backend() -> str:
+def has_nvidia_driver() -> bool:
+    return bool(shutil.which("nvidia-smi")) or Path("/dev/nvidiactl").exists()
+
+
+def plain_backend(device: str) -> str:
     """JAX where it has CUDA and a GPU driver; otherwise TensorFlow, which is the faster on a CPU."""
-    jax_has_gpu = find_spec("jax_plugins") and shutil.which("nvidia-smi")
+    jax_has_gpu = device != "cpu" and find_spec("jax_plugins") and has_nvidia_driver()
     return "jax" if jax_has_gpu or not find_spec("tensorflow") else "tensorflow"
 
 
@@ -67,8 +87,9 @@ def environment(backend: str, widest_kernel: int = 0) -> dict[str, str]:
 
 
 def fast_environment() -> dict[str, str]:
-    return environment("jax") | {
-        "JAX_COMPILATION_CACHE_DIR": str(cache_folder() / "compiled"),
-        # Initialising a network compiles dozens of small programs, which take seconds together.
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-    }
+    # Initialising a network compiles dozens of small programs, which take seconds together.
+    return environment("jax") | compilation_cache() | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+
+
+def compilation_cache() -> dict[str, str]:
+    return {"JAX_COMPILATION_CACHE_DIR": str(cache_folder() / "compiled")}

@@ -1,9 +1,13 @@
-"""What the fast engine runs on, and how much work that can hold at once."""
+"""What training runs on, and how much work that can hold at once."""
 
 import math
 import os
-from dataclasses import dataclass
+import platform
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
+
+import psutil
 
 from harness.training.job import Shape
 
@@ -14,35 +18,79 @@ _RAM_A_WORKER, _GPU_MEMORY_A_WORKER = 6 * _GB, 5 * _GB
 # Beyond this many samples in a step, a GPU should gain nothing from more trials in it.
 _SAMPLES_A_STEP = 1024
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+
+
+@dataclass(frozen=True)
+class Gpu:
+    # As CUDA_VISIBLE_DEVICES takes it.
+    id: str
+    name: str
+    # What JAX may use. TensorFlow does not tell, and 0 stands for that.
+    memory: int = 0
 
 
 @dataclass(frozen=True)
 class Device:
+    """A machine's CPU, or one of its GPUs with a share of its cores and RAM."""
+
     cores: int
     ram: int
-    # What JAX may use of the GPU's memory; 0 without a GPU.
-    gpu_memory: int = 0
+    gpu: Gpu | None = None
+
+    @property
+    def name(self) -> str:
+        return self.gpu.name if self.gpu else cpu_name(self.cores)
 
     @property
     def workers(self) -> int:
         """With several, one builds and compiles its next trial while the others compute."""
-        by_gpu = self.gpu_memory // _GPU_MEMORY_A_WORKER if self.gpu_memory else _MOST_WORKERS
+        by_gpu = self.gpu.memory // _GPU_MEMORY_A_WORKER if self.gpu else _MOST_WORKERS
         return max(1, min(self.cores, self.ram // _RAM_A_WORKER, by_gpu, _MOST_WORKERS))
 
     def width(self, shape: Shape, trials: int) -> int:
         """How many of these trials to step together: as many as fit, in even turns."""
-        most = max(1, min(self.gpu_memory // self.workers // shape.bytes, _SAMPLES_A_STEP // shape.batch_size))
+        memory = self.gpu.memory if self.gpu else 0
+        most = max(1, min(memory // self.workers // shape.bytes, _SAMPLES_A_STEP // shape.batch_size))
         return math.ceil(trials / math.ceil(trials / most))
 
+    def one_of(self, devices: int) -> Self:
+        return replace(self, cores=max(1, self.cores // devices), ram=self.ram // devices)
 
-def describe() -> Device:
-    """Runs in a worker, so that the answer is what JAX sees."""
-    import jax
 
-    ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def cpu_name(count: int) -> str:
+    return f"{count} CPU core{'s' * (count > 1)} ({platform.machine()})"
+
+
+def this_machine() -> Device:
+    ram = psutil.virtual_memory().total
     if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
         ram = min(ram, int(limit))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if jax.default_backend() == "cpu":
-        return Device(cores, ram)
-    return Device(cores, ram, jax.devices()[0].memory_stats()["bytes_limit"])
+    return Device(cores(), ram)
+
+
+def describe(backend: str) -> list[Device]:
+    """Each GPU, or else the CPU. It runs in a worker, so that the answer is what the backend sees."""
+    machine, found = this_machine(), gpus(backend)
+    return [replace(machine, gpu=gpu).one_of(len(found)) for gpu in found] or [machine]
+
+
+def gpus(backend: str) -> list[Gpu]:
+    found: list[tuple[str, int]] = []
+    if backend == "jax":
+        import jax
+
+        if jax.default_backend() != "cpu":
+            found = [(gpu.device_kind, gpu.memory_stats()["bytes_limit"]) for gpu in jax.local_devices()]
+    if backend == "tensorflow":
+        import tensorflow as tf
+
+        details = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
+        found = [(one.get("device_name", "GPU"), 0) for one in details]
+    # A scheduler may have chosen the GPUs, and the backend counts only those.
+    ids = os.environ[VISIBLE_GPUS].split(",") if VISIBLE_GPUS in os.environ else map(str, range(len(found)))
+    return [Gpu(id_.strip(), *one) for id_, one in zip(ids, found, strict=False)]

@@ -3,6 +3,7 @@
 import math
 import time
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import keras
@@ -12,9 +13,10 @@ from harness.interface import Array
 from harness.training import estimators
 from harness.training.batches import batches
 from harness.training.job import Job, Report
+from harness.training.journal import Journal
 from harness.training.provenance import provenance
 from harness.training.setup import History, Setup, set_up
-from harness.training.steering import history_of, steering
+from harness.training.steering import steering
 from harness.trial import Trial
 
 
@@ -29,7 +31,7 @@ def train_built(setup: Setup, started: float, report: Report, fallback: str | No
     training, validation = setup.training_data(), setup.validation_data()
     history = {}
     if setup.is_keras:
-        history = _fit(setup, training, validation, report)
+        history = _fit(setup, training, validation, report, started)
     else:
         estimators.fit(setup.model, *training)
     predict = partial(_predict if setup.is_keras else estimators.predict, setup.model)
@@ -43,24 +45,32 @@ def _predict(model: Any, inputs: Array) -> Array:
 
 
 def _fit(
-    setup: Setup, training: tuple[Array, Array], validation: tuple[Array, Array] | None, report: Report
+    setup: Setup, training: tuple[Array, Array], validation: tuple[Array, Array] | None, report: Report, started: float
 ) -> History:
     model, recipe = setup.model, setup.recipe
     steps = math.ceil(len(training[0]) / recipe.batch_size)
     validation_data = None
     if validation and not setup.own_predict:
         validation_data = validation[0].astype(np.float32, copy=False), validation[1]
+    stream, resumed = batches(*training, recipe.batch_size, setup.seed, setup.augment), {}
+    if done := setup.job.epochs_done:
+        # The batches are made again, since `augment` may have a state. One of them builds the variables.
+        model._symbolic_build(data_batch=next(islice(stream, done * steps - 1, None)))
+        resumed = {"initial_epoch": done}
+    callbacks = steering(setup, validation, partial(_predict, model))
+    journal = Journal(setup, callbacks, report, lambda: time.perf_counter() - started)
     model.fit(
-        batches(*training, recipe.batch_size, setup.seed, setup.augment),
+        stream,
         steps_per_epoch=steps,
         epochs=recipe.epochs,
         validation_data=validation_data,
         validation_batch_size=recipe.batch_size,
-        callbacks=[_Progress(steps, recipe.epochs, report), *steering(setup, validation, partial(_predict, model))],
+        callbacks=[_Progress(steps, recipe.epochs, report), *callbacks, journal],
         shuffle=False,
         verbose=0,
+        **resumed,
     )
-    return history_of(model)
+    return journal.history
 
 
 class _Progress(keras.callbacks.Callback):

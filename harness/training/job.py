@@ -3,14 +3,32 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from harness.bundle import Truth
+from harness.interface import Array
 from harness.tasks.splits import Split
 from harness.trial import Trial, TrialSpec
 
-# Called with the share of the steps that is done, or with a finished trial.
-Report: TypeAlias = Callable[[float | Trial], None]
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A trial between two epochs."""
+
+    key: str
+    arrays: dict[str, Array]
+    # The history and the callbacks' counters, as JSON.
+    notes: dict[str, Any]
+    seconds: float
+
+    @property
+    def epochs(self) -> int:
+        return len(self.notes["history"]["loss"])
+
+
+# A float is the share of the steps that is done.
+News: TypeAlias = float | Checkpoint | Trial
+Report: TypeAlias = Callable[[News], None]
 
 
 @dataclass(frozen=True)
@@ -23,6 +41,12 @@ class Job:
     validation: Truth | None
     test_ids: list[str]
     copies: tuple[int, ...]
+    seconds_between_checkpoints: float | None = None
+    resume: Checkpoint | None = None
+
+    @property
+    def epochs_done(self) -> int:
+        return self.resume.epochs if self.resume else 0
 
     @classmethod
     def of(cls, spec: TrialSpec, entry_folder: Path, split: Split) -> Self:

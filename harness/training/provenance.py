@@ -9,6 +9,7 @@ import keras
 
 from harness import __version__
 from harness.training.backends import ONEDNN
+from harness.training.device import cores, cpu_name, gpus
 from harness.trial import Provenance
 
 
@@ -21,20 +22,7 @@ def provenance(model: Any, fallback: str | None = None) -> Provenance:
         engine="fit",
         backend=backend,
         precision="float64" if model is None else model.dtype_policy.name,
-        device=_gpu(backend) or f"{os.cpu_count()} CPU cores ({platform.machine()})",
+        device=next((gpu.name for gpu in gpus(backend)), cpu_name(cores())),
         settings={name: value for name, value in settings.items() if value},
         versions=versions | {"python": platform.python_version(), "harness": __version__},
     )
-
-
-def _gpu(backend: str) -> str | None:
-    if backend == "jax":
-        import jax
-
-        return None if jax.default_backend() == "cpu" else str(jax.devices()[0].device_kind)
-    if backend == "tensorflow":
-        import tensorflow as tf
-
-        for device in tf.config.list_physical_devices("GPU"):
-            return str(tf.config.experimental.get_device_details(device).get("device_name", "GPU"))
-    return None

@@ -4,10 +4,9 @@ import math
 from typing import Any
 
 import keras
-import numpy as np
 
 from harness.interface import Array
-from harness.training.setup import History, Predict, Setup
+from harness.training.setup import Predict, Setup
 
 
 def steering(setup: Setup, validation: tuple[Array, Array] | None, predict: Predict) -> list[Any]:
@@ -22,10 +21,6 @@ def steering(setup: Setup, validation: tuple[Array, Array] | None, predict: Pred
         patience = recipe.epochs if recipe.patience is None else recipe.patience
         callbacks.append(keras.callbacks.EarlyStopping(patience=patience, restore_best_weights=recipe.restore_best))
     return callbacks
-
-
-def history_of(model: Any) -> History:
-    return {name: [float(np.mean(value)) for value in values] for name, values in model.history.history.items()}
 
 
 class _StopWhenDiverged(keras.callbacks.Callback):

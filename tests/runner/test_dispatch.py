@@ -1,22 +1,21 @@
 """Which engine a trial ends up on, and how trials share the machine."""
 
-import signal
-import subprocess
 import sys
 import time
-from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from harness.bundle import read_bundle
 from harness.runner.dispatch import Dispatcher
 from harness.runner.run import run
-from harness.runner.slots import Slots
+from harness.runner.slots import Slots, Station
 from harness.runner.workspace import Request
-from harness.training.device import Device
+from harness.training.device import Device, Gpu, gpus
 from harness.training.job import Shape
 
 GB = 2**30
+GPU = Gpu("0", "made up", 12 * GB)
 LINEAR = """
 import os
 import keras
@@ -40,15 +39,15 @@ def trials(out):
 def run_on(monkeypatch, tmp_path):
     """Runs m.yaml on the CPU, but with work sized as for the given device. Returns the fast engine's calls too."""
 
-    def run_as_if(device, out):
+    def run_as_if(device, out, more=()):
         calls, train = [], Dispatcher._train_fast
 
-        def spy(self, order, jobs, width, whole_machine=False):
-            calls.append((len(jobs), width, whole_machine))
-            return train(self, order, jobs, width, whole_machine)
+        def spy(self, order, jobs, width, whole_device=False):
+            calls.append((len(jobs), width, whole_device))
+            return train(self, order, jobs, width, whole_device)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Dispatcher, "_describe", lambda *_: device)
+            patch.setattr("harness.runner.stations.find_devices", lambda *_: [device, *more])
             patch.setattr(Dispatcher, "_train_fast", spy)
             run(Request(str(tmp_path / "m.yaml"), out=tmp_path / out))
         return trials(tmp_path / out)["linear"], sorted(calls)
@@ -91,7 +90,7 @@ def test_results_are_the_same_however_the_machine_is_shared(run_on, entry, write
     beside, calls = run_on(Device(2, 64 * GB), "beside")
     assert calls == [(1, 1, False)] * 6
     assert [trial.predictions for trial in beside] == [trial.predictions for trial in alone]
-    together, calls = run_on(Device(2, 64 * GB, gpu_memory=12 * GB), "together")
+    together, calls = run_on(Device(2, 64 * GB, GPU), "together")
     assert calls == [(3, 3, False)] * 2
     for ours, theirs in zip(together, alone, strict=True):
         assert ours.history["val_loss"] == pytest.approx(theirs.history["val_loss"], rel=1e-5)
@@ -110,7 +109,7 @@ def build(hp, task):
 """
     entry("linear", LINEAR + fragile, "ecg")
     write("m.yaml", MATRIX % ("linear, hyperparameters: {batch: 32, rate: [0.001, 0.01]}", "grid"))
-    found, calls = run_on(Device(1, 64 * GB, gpu_memory=12 * GB), "out")
+    found, calls = run_on(Device(1, 64 * GB, GPU), "out")
     assert calls == [(1, 1, whole_machine)] * 2 + [(2, 2, False)]
     assert [(trial.status, trial.provenance.engine) for trial in found] == [("done", "fast")] * 2
 
@@ -121,35 +120,48 @@ def test_a_trial_that_two_experiments_want_is_trained_once(cli, write):
     assert (answer["trained"], answer["reused"]) == (10, 10)
 
 
-def test_ctrl_c_ends_all_workers_and_stores_no_failure(entry, write, tmp_path):
-    stall = f"\ndef prepare(samples, hp, task):\n    open(f'{tmp_path}/{{os.getpid()}}.pid', 'w')\n    os.read(0, 1)"
-    entry("linear", LINEAR + stall, "ecg")
-    write("m.yaml", MATRIX % ("linear", "grid"))
-    # A shell's background jobs ignore SIGINT, and their children inherit that.
-    command = ["env", "--default-signal=INT", sys.executable, "-m", "harness", "run", "m.yaml"]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=-1) as process:
-        while not list(tmp_path.glob("*.pid")) and process.poll() is None:
-            time.sleep(0.05)
-        process.send_signal(signal.SIGINT)
-        try:
-            message = process.communicate(timeout=60)[1].decode()
-        finally:
-            process.kill()
-    assert "run the same command to resume" in message
-    assert "Traceback" not in message
-    assert not list(tmp_path.glob("runs/m/trials/*.json"))
-    assert not any(Path("/proc", path.stem).exists() for path in tmp_path.glob("*.pid"))
+def test_every_gpu_gets_trials_and_each_worker_sees_only_its_own(run_on, entry, write, tmp_path):
+    note = f"""
+plain = recipe
+def recipe(hp, task):
+    open(f"{tmp_path}/{{os.environ.get('CUDA_VISIBLE_DEVICES')}}.gpu", "w").close()
+    return plain(hp, task)
+"""
+    entry("linear", LINEAR + note, "ecg")
+    write("m.yaml", MATRIX % ("linear, hyperparameters: {batch: 32}", "grid"))
+    first, second = (Device(1, 64 * GB, Gpu(name, "made up", 12 * GB)) for name in "35")
+    found, calls = run_on(first, "out", more=[second])
+    assert calls == [(1, 1, False), (2, 2, False)]
+    assert [trial.status for trial in found] == ["done"] * 3
+    assert {path.stem for path in tmp_path.glob("*.gpu")} - {"None"} == {"3", "5"}
+
+
+def test_gpus_keep_the_names_that_a_scheduler_gave_them(monkeypatch):
+    card = SimpleNamespace(device_kind="H100", memory_stats=lambda: {"bytes_limit": 7})
+    jax = SimpleNamespace(default_backend=lambda: "gpu", local_devices=lambda: [card, card])
+    monkeypatch.setitem(sys.modules, "jax", jax)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert gpus("jax") == [Gpu("0", "H100", 7), Gpu("1", "H100", 7)]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-a1, 6")
+    assert [gpu.id for gpu in gpus("jax")] == ["GPU-a1", "6"]
+
+
+def test_a_run_that_asks_for_a_gpu_stops_before_it_looks_for_data(cli, write, empty_cache, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("HARNESS_DEVICE", "gpu")
+    assert "A GPU was asked for, but jax finds none" in cli("run", "paper", code=2)["error"]
 
 
 def test_the_times_of_calls_that_share_the_machine_add_up_to_its_own(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    slots = Slots(["first", "second"])
-    with slots.take():
+    slots = Slots()
+    slots.add(Station(Device(2, GB), ["first", "second"], "plain"))
+    with slots.take() as (station, _):
         now[0] = 4
         with slots.take():
             now[0] = 10
-        assert slots.shared_clock() == 4 + 6 / 2
+        assert station.shared_clock() == 4 + 6 / 2
 
 
 @pytest.mark.parametrize(
@@ -157,9 +169,9 @@ def test_the_times_of_calls_that_share_the_machine_add_up_to_its_own(monkeypatch
     [
         (Device(2, 16 * GB), 2, 1),
         (Device(64, 4 * GB), 1, 1),
-        (Device(8, 16 * GB, gpu_memory=11 * GB), 2, 5),
-        (Device(2, 16 * GB, gpu_memory=3 * GB), 1, 3),
-        (Device(16, 128 * GB, gpu_memory=59 * GB), 8, 5),
+        (Device(8, 16 * GB, Gpu("0", "", 11 * GB)), 2, 5),
+        (Device(2, 16 * GB, Gpu("0", "", 3 * GB)), 1, 3),
+        (Device(16, 128 * GB, Gpu("0", "", 59 * GB)), 8, 5),
     ],
 )
 def test_work_is_sized_to_the_device(device, workers, width):

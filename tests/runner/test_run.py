@@ -10,7 +10,7 @@ from contextlib import suppress
 import pandas as pd
 import pytest
 
-from harness.bundle import read_bundle
+from harness.bundle import OUTSIDE, read_bundle, write_result
 
 TUNED = """
 import os
@@ -151,3 +151,27 @@ def test_results_cannot_go_into_an_entrys_folder(cli, write):
     write("model.py", TUNED)
     write("m.yaml", "{synthetic: true, tracks: lung, entries: .}")
     assert "Give --out elsewhere" in cli("run", "m.yaml", code=2)["stderr"]
+
+
+def test_shards_cover_a_matrix_once_and_their_bundles_merge(cli, write, tmp_path):
+    write("m.yaml", "{synthetic: true, tracks: lung, entries: area, seeds: [0, 1, 2], limits: {folds: 1}}")
+    assert [cli("run", "m.yaml", "--shard", f"{n}/2", "--out", n)["trained"] for n in (1, 2)] == [2, 1]
+    [row] = cli("leaderboard", 1, 2, "--out", "merged")["rows"]
+    assert len(row["results"]) == 3
+    for shard, problem in [("0/2", "I from 1 to N"), ("2", "I from 1 to N"), ("1/4", "cannot fill 4 shards")]:
+        assert problem in cli("plan", "m.yaml", "--shard", shard, code=2)["error"]
+
+
+def test_a_run_keeps_the_results_that_were_scored_into_its_bundle(cli, write, tmp_path, make_result, noisy):
+    write("m.yaml", "{synthetic: true, tracks: lung, entries: area, limits: {folds: 1}}")
+    bundle = tmp_path / "runs/m/bundle"
+    write_result(bundle, make_result("lung", "theirs", noisy(1), entry_source=OUTSIDE))
+    write_result(bundle, make_result("lung", "prior", noisy(1)))
+    cli("run", "m.yaml")
+    assert {result.experiment.entry for result in read_bundle(bundle)} == {"area", "theirs"}
+
+
+def test_a_run_of_too_many_trials_is_refused(cli, write):
+    search = "{method: random, trials: 6000}"
+    write("m.yaml", f"{{tracks: lung, entries: rnc1, seeds: [0, 1], search: {search}}}")
+    assert "limit of 100,000 trials" in cli("plan", "m.yaml", code=2)["error"]

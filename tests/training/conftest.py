@@ -8,7 +8,7 @@ from harness.runner.data import open_track
 from harness.runner.workers import Workers
 from harness.tasks import TRACKS
 from harness.training.backends import environment, fast_environment
-from harness.training.job import Job
+from harness.training.job import Checkpoint, Job
 from harness.trial import Trial, TrialSpec
 
 
@@ -49,10 +49,16 @@ class Trainer:
             return self.together([job], 1)[0]
         # The compilation cache spares the plain engine, too, from compiling a network's validation again.
         settings = fast_environment() if way == "jax" else environment(way)
-        return self.plain_workers.call(settings, "harness.training.fit:train", (job, None), self.logs / way, id)
+        self.heard, train = [], "harness.training.fit:train"
+        return self.plain_workers.call(settings, train, (job, None), self.logs / way, self.heard.append)
+
+    @property
+    def checkpoints(self):
+        """Those of the last call."""
+        return [news for news in self.heard if isinstance(news, Checkpoint)]
 
     def together(self, jobs, width, precision="float32"):
-        heard = []
+        heard = self.heard = []
         self.call("train", jobs, width, precision, hear=heard.append)
         trials = {news.spec.key: news for news in heard if isinstance(news, Trial)}
         return [trials[job.spec.key] for job in jobs]

@@ -1,6 +1,7 @@
 """The fast engine runs the same experiment as the plain one, alone or beside other trials."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -170,3 +171,15 @@ def test_bfloat16_is_recorded_and_stays_close(trainer, job):
 def test_what_it_cannot_accelerate_is_declined_with_a_reason(trainer, job, change, words):
     with pytest.raises(CallFailedError, match=f"NotAcceleratedError: .*{words}"):
         trainer("fast", job(SMALL.replace(*change), point=POINT))
+
+
+@pytest.mark.parametrize(("way", "task"), [("fast", "lung"), ("jax", "ecg"), ("tensorflow", "ecg")])
+def test_a_trial_goes_on_from_a_checkpoint_as_if_it_had_never_stopped(trainer, job, way, task):
+    whole = replace(job(SMALL, task, point=POINT | {"rate": 0.3}, samples=40), seconds_between_checkpoints=0)
+    expected, checkpoints = trainer(way, whole), trainer.checkpoints
+    assert [one.epochs for one in checkpoints] == list(range(1, expected.epochs))
+    # The last one is made while patience runs out, after the rate has been lowered.
+    assert expected.epochs < 8 and expected.history["learning_rate"][-1] < 0.2
+    found = trainer(way, replace(whole, resume=checkpoints[-1]))
+    assert (found.history, found.predictions) == (expected.history, expected.predictions)
+    assert not trainer.checkpoints

@@ -29,16 +29,22 @@ def train_together(waiting: Iterator[Lane], width: int) -> Iterator[Trial | floa
             # One step may wait in the queue: enough to keep the device busy, too few to fill its memory.
             jax.block_until_ready(earlier)
             yield sum(lane.share_done for lane in lanes) / len(lanes)
+        clock = _charge(lanes, clock)  # Before a checkpoint notes the time.
         for seat, lane in enumerate(lanes):
             lane.take_back(*(unstack((logs, state), seat) if width > 1 else (logs, state)))
         del state
         ended = {lane: lane.finish() for lane in lanes if lane.share_done == 1}
-        before, clock = clock, time.perf_counter()
-        for lane in lanes:
-            lane.seconds += (clock - before) / len(lanes)
+        clock = _charge(lanes, clock)
         for lane, trial in ended.items():
             yield trial.model_copy(update={"seconds": round(lane.seconds, 2)})
         lanes = [lane for lane in lanes if lane not in ended]
+
+
+def _charge(lanes: list[Lane], since: float) -> float:
+    now = time.perf_counter()
+    for lane in lanes:
+        lane.seconds += (now - since) / len(lanes)
+    return now
 
 
 def _joined(states: list[State]) -> State:

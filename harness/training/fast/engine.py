@@ -42,7 +42,7 @@ def train(jobs: list[Job], width: int, precision: str, report: Report) -> None:
                     report(fit.train_built(setup, started, report))
                     continue
                 first, program = program is None, program or _program(setup, precision)
-                lane = Lane(setup, program, feeds)
+                lane = Lane(setup, program, feeds, report)
                 if first and jax.default_backend() == "cpu" and _NATIVE_CONVOLUTION in program.text(lane.example):
                     raise NotAcceleratedError("on a CPU, TensorFlow is faster at some of its convolutions.")
                 yield lane

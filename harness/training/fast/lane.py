@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, MutableMapping
-from itertools import chain, count
+from itertools import chain, count, islice
 from typing import Any
 
 import jax
@@ -14,16 +14,18 @@ from harness.interface import Array
 from harness.training.batches import batches, shuffled
 from harness.training.fast.feed import Batch, Feed
 from harness.training.fast.program import Logs, Program, State, keep_rates, state_of, variables
+from harness.training.job import Report
+from harness.training.journal import Journal
 from harness.training.provenance import provenance
 from harness.training.setup import Setup
-from harness.training.steering import history_of, steering
+from harness.training.steering import steering
 from harness.trial import Trial
 
 
 class Lane:
     """Between epochs, its state is in its own Keras model, where callbacks and hooks expect it."""
 
-    def __init__(self, setup: Setup, program: Program, feeds: MutableMapping[str, Feed]) -> None:
+    def __init__(self, setup: Setup, program: Program, feeds: MutableMapping[str, Feed], report: Report) -> None:
         """Lanes with the same training data share it through `feeds`."""
         self.setup, self.program, self.model = setup, program, setup.model
         self.keep, self.size = keep_rates(self.model), setup.recipe.batch_size
@@ -33,11 +35,22 @@ class Lane:
         build(self.model, self.example)
         self.validation = setup.validation_data()
         self.checks = Feed(*self.validation, program.blocks) if self.validation and not setup.own_predict else None
-        self.callbacks = keras.callbacks.CallbackList(
-            steering(setup, self.validation, self._predict), add_history=True, model=self.model
-        )
+        callbacks = steering(setup, self.validation, self._predict)
+        self.journal = Journal(setup, callbacks, report, lambda: self.seconds)
+        self.callbacks = keras.callbacks.CallbackList([*callbacks, self.journal], model=self.model)
         self.model.stop_training = False
         self.callbacks.on_train_begin()
+        if setup.job.resume:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        """Passes over the batches before the checkpoint. The room that they needed shapes the program."""
+        self.step = self.setup.job.epochs_done * self.steps
+        for batch in chain(islice(self.batches, self.step), self._in_order(self.checks) if self.checks else []):
+            self.program.admit(batch)
+
+    def _in_order(self, feed: Feed) -> Iterator[Batch]:
+        return feed.batches(np.arange(len(feed)), self.size, self.program.pads)
 
     def _resident(self, feeds: MutableMapping[str, Feed]) -> tuple[Iterator[Batch], Batch, int]:
         spec, pads = self.setup.job.spec, self.program.pads
@@ -82,7 +95,7 @@ class Lane:
         self.callbacks.on_train_end()
         predictions = self.setup.predictions(self.validation[0] if self.validation else None, self._predict)
         ran_on = provenance(self.model).model_copy(update={"engine": "fast", "precision": self.program.precision})
-        return self.setup.record(predictions, history_of(self.model), self.seconds, ran_on)
+        return self.setup.record(predictions, self.journal.history, self.seconds, ran_on)
 
     def _predict(self, inputs: Array) -> Array:
         no_labels = np.zeros((len(inputs), len(self.setup.task.classes)), np.float32)
@@ -91,7 +104,7 @@ class Lane:
     def _evaluate(self, feed: Feed) -> tuple[Array, Logs]:
         self.model.reset_metrics()
         state, outputs = state_of(self.model), []
-        for batch in feed.batches(np.arange(len(feed)), self.size, self.program.pads):
+        for batch in self._in_order(feed):
             output, logs, state = self.program.test(state, batch, self.keep)
             outputs.append(output)
         for variable, value in zip(self.model.non_trainable_variables, state[1], strict=True):

@@ -50,6 +50,9 @@ class Program:
         """Room in the stem for nearly any batch of these samples, since more room means compiling again."""
         self._make_room(batch_size * places.mean(axis=0) + 4 * math.sqrt(batch_size) * places.std(axis=0))
 
+    def admit(self, batch: Batch) -> None:
+        self._make_room(batch.places.sum(axis=0))
+
     def train(self, state: State, batches: list[Batch], keep: list[Array]) -> tuple[Logs, State]:
         """One step for each batch. With several, state and logs have a leading axis of that length."""
         arguments = [self._arguments(*lane) for lane in zip(batches, keep, strict=True)]
@@ -68,7 +71,7 @@ class Program:
         return str(self._train.lower(state_of(self.model), arguments, self.capacities).as_text())
 
     def _arguments(self, batch: Batch, keep: Array) -> _Arguments:
-        self._make_room(batch.places.sum(axis=0))
+        self.admit(batch)
         return batch.inputs, batch.labels, np.float32(batch.real), keep
 
     def _make_room(self, needed: Array) -> None:
