@@ -1,0 +1,1 @@
+../beatnet/beats.py

@@ -1,0 +1,24 @@
+description: The models that the publications name as their best, and this project's own.
+groups:
+  - tracks: [lung-thesis, lung, ecg-paper, ecg]
+    entries: [prior, area]
+
+  - tracks: [lung, ecg]
+    entries: [radiomics, beatnet, beat-trees, wang]
+
+  - tracks: ecg-paper
+    entries: beatnet
+
+  # The thesis' Table 10.
+  - tracks: lung-thesis
+    entries: rnc1
+    axes: {strategy: first, slices: 5}
+    published: true
+    include:
+      - {entry: rnc2, strategy: alternating, slices: 5}
+      - {entry: rnc2, strategy: centred, slices: 6}
+
+  # The two winners of Table I.
+  - tracks: ecg-paper
+    entries: [ribeiro, rajpurkar]
+    published: true
