@@ -17,7 +17,7 @@ from harness.units import duration, seconds_in
 
 app = typer.Typer()
 
-MatrixName = Annotated[str, Argument(help="A matrix file, or smoke, quick, paper or open.")]
+MatrixName = Annotated[str, Argument(help="A matrix file, or smoke, quick, headline, paper or open.")]
 Only = Annotated[
     list[str] | None,
     Option(metavar="GLOB", help="Only experiments whose id matches, in whole or in part. May be repeated."),

@@ -44,7 +44,7 @@ class Cluster:
         handler = signal.getsignal(signal.SIGTERM)
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-        except (ConnectionError, RuntimeError, ValueError) as error:
+        except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
             raise InputError(f"--ray: cannot join the cluster at {address}. {summary(error)}") from None
         signal.signal(signal.SIGTERM, handler)  # Ray has put its own there.
         self.dispatcher, self.engine = dispatcher, dispatcher.engine

@@ -1,9 +1,10 @@
 """Runs a matrix: trains what the store lacks, and writes each experiment's result to the bundle."""
 
 import logging
+import sys
 import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -97,4 +98,6 @@ def _start(dispatcher: Dispatcher, request: Request, running: ExitStack) -> None
         from harness.runner.cluster import Cluster
     except ModuleNotFoundError:
         raise InputError("--ray needs the extra of that name: pip install '.[ray]' in the checkout.") from None
+    # Ray prints its own news of lost nodes, and stdout is for the answer.
+    running.enter_context(redirect_stdout(sys.stderr))
     running.enter_context(closing(Cluster(request.ray, dispatcher))).start()

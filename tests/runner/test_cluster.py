@@ -1,18 +1,17 @@
 """A real Ray cluster of two nodes on loopback, each with a cache of its own."""
 
-import os
+import secrets
 import shutil
 import socket
-import subprocess
-import sys
 import tempfile
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
 import pytest
 
-pytest.importorskip("ray")
+pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs the extra [ray]")
 
 
 def free_port():
@@ -36,8 +35,11 @@ def private_ray(monkeypatch):
         for name, value in {
             "HOME": home,
             "RAY_TMPDIR": home,
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Loopback only, on any system.
+            "RAY_worker_niceness": "0",  # Or they starve beside other tests.
             "RAY_health_check_initial_delay_ms": "0",
             "RAY_health_check_period_ms": "500",
         }.items():
@@ -45,41 +47,36 @@ def private_ray(monkeypatch):
         yield Path(home)
 
 
-@contextmanager
-def node(scene, cache, *options):
-    command = [Path(sys.executable).with_name("ray"), "start", "--block", "--node-ip-address=127.0.0.1", "--num-cpus=1"]
-    settings = os.environ | {"HARNESS_CACHE": str(cache), "PYTHONUNBUFFERED": "1"}
-    with cache.with_suffix(".log").open("w+b") as log:
-        options = ["--num-gpus=0", "--object-store-memory=200000000", *options]
-        with subprocess.Popen([*command, *options], env=settings, stdout=log, stderr=log) as process:
-            try:
-                scene.wait(lambda: b"Ray runtime started" in Path(log.name).read_bytes(), process)
-                yield psutil.Process(process.pid)
-            finally:
-                kill_tree(psutil.Process(process.pid))
+@pytest.fixture
+def cluster(private_ray):
+    from ray.cluster_utils import Cluster  # Ray reads its settings as it is imported.
+
+    made = Cluster(shutdown_at_exit=False)
+    yield made
+    made.shutdown()
 
 
-def test_a_cluster_that_loses_a_node_gives_the_scores_of_a_local_run(scene, calm, private_ray, tmp_path):
-    port, out = free_port(), tmp_path / "out"
-    address = f"127.0.0.1:{port}"
+def test_a_cluster_that_loses_a_node_gives_the_scores_of_a_local_run(scene, calm, cluster, tmp_path, monkeypatch):
+    nodes, out = {}, tmp_path / "out"
+    for name in ("head", "second"):
+        with monkeypatch.context() as own:
+            own.setenv("HARNESS_CACHE", str(tmp_path / name))
+            nodes[name] = cluster.add_node(num_cpus=1, include_dashboard=False, object_store_memory=2 * 10**8)
+    assert cluster.address.startswith("127.0.0.1:")
     (out / "trials").mkdir(parents=True)
-    shutil.copy(
-        next(path for path in scene.home.glob("calm/trials/*.json") if b'"lung"' in path.read_bytes()), out / "trials"
-    )
-    with ExitStack() as running:
-        head = ["--head", f"--port={port}", "--include-dashboard=false", "--disable-usage-stats"]
-        running.enter_context(node(scene, tmp_path / "head", *head))
-        second = running.enter_context(node(scene, tmp_path / "second", f"--address={address}"))
-        process = running.enter_context(scene.running(out, "--ray", address))
+    done = next(path for path in scene.home.glob("calm/trials/*.json") if b'"lung"' in path.read_bytes())
+    shutil.copy(done, out / "trials")
+    with scene.running(out, "--ray", cluster.address) as process:
         with scene.held():
             scene.held_workers(process, count=2)
-            kill_tree(second)
+            [raylet] = nodes["second"].all_processes["raylet"]
+            kill_tree(psutil.Process(raylet.process.pid))
         answer = scene.finish(process)
     assert (answer["trained"], answer["reused"], answer["failed"]) == (scene.trials - 1, 1, 0)
     assert "is lost" in answer["stderr"]
     assert "goes on after epoch" in answer["stderr"]
     assert scene.outcome(out) == calm
-    for name in ("head", "second"):
+    for name in nodes:
         assert list(tmp_path.glob(f"{name}/entries/*/model.py"))
         assert list(tmp_path.glob(f"{name}/ecg/*/ids.json"))
 
