@@ -67,10 +67,10 @@ def _try(entry: Entry, task: Task, notes: list[str]) -> str | None:
         synthetic=True,
         seed=0,
     )
-    cell, engine = Cell(experiment, entry, ""), choose_engine("fast", None, None)
+    cell, engine = Cell(experiment, entry, ""), choose_engine("fast", None, None, "cpu")
     data, logs = open_track(track, True, None, may_read=True), cache_folder() / "check" / experiment.stem
     split = data.limited(_LIMITS)[0].evaluation[0]
-    with closing(Workers()) as workers:
+    with closing(Workers(engine.visibility)) as workers:
         if (built := survey(cell, workers, engine.backend)).error:
             return f"It cannot be built. {built.error} See {build_log(cell)}."
         spec = experiment.spec(task.name, built.space.defaults(), data.fingerprint, split.name, split.digest)
