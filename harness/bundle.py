@@ -134,9 +134,10 @@ def read_bundle(bundle: Path) -> list[Result]:
     return list(named_results(bundle).values())
 
 
-def find_bundle(path: Path) -> Path:
+def find_bundle(path: Path, or_empty: bool = False) -> Path:
     """The bundle that a user means: one result, a folder of them, or that of a run or a leaderboard."""
     bundle = next((path / name for name in ("bundle", "results") if (path / name).is_dir()), path)
-    if not result_files(bundle):
+    # A run that was stopped early leaves an empty one.
+    if not (result_files(bundle) or (or_empty and bundle.name == "bundle" and bundle.is_dir())):
         raise InputError(f"{path} holds no results. Give a run's folder, such as runs/paper, or its bundle.")
     return bundle

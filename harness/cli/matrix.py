@@ -66,9 +66,10 @@ def run(
         outcome = run_matrix(request)
         with publishing(outcome.out):
             # A run's bundle holds no result of an entry that has changed.
-            board = write_leaderboard(named_results(outcome.bundle), outcome.out / "leaderboard", {}, redraw=False)
+            results, folder = named_results(outcome.bundle), outcome.out / "leaderboard"
+            board = write_leaderboard(results, folder, sources={}, redraw=False, unfinished=outcome.unfinished)
     misses = verdicts.check(board.claims) if check else []
-    page = outcome.out / "leaderboard" / "README.md"
+    page = folder / "README.md"
     counts = {"trained": outcome.trained, "reused": outcome.reused, "failed": outcome.failed}
     text = [
         ", ".join(f"{count} {name}" for name, count in counts.items()) + f". Leaderboard: {page}",

@@ -56,7 +56,7 @@ def leaderboard(
     from harness.bundle import find_bundle
     from harness.report import publish
 
-    board = publish([find_bundle(path) for path in bundles or []], out)
+    board = publish([find_bundle(path, or_empty=True) for path in bundles or []], out)
     conflicts = [f"Conflict. {one.reason}: {', '.join(one.files)}." for one in board.conflicts]
     show(asdict(board), "\n".join([*conflicts, f"Leaderboard: {out / 'README.md'}"]), as_json)
 

@@ -23,7 +23,7 @@ from harness.tasks import TRACKS
 
 
 def write_leaderboard(
-    results: Mapping[str, Result], folder: Path, sources: Mapping[str, str], redraw: bool = True
+    results: Mapping[str, Result], folder: Path, sources: Mapping[str, str], redraw: bool = True, unfinished: int = 0
 ) -> Board:
     """`results` is by file name. Without `redraw`, figures are kept if the results have not changed."""
     assessed = assess(results, sources)
@@ -31,7 +31,11 @@ def write_leaderboard(
     of_tracks = {name: list(track_pictures(track, standings[name])) for name, track in TRACKS.items()}
     of_claims = {name: list(claim_pictures(track, board.claims_on(name))) for name, track in TRACKS.items()}
     pictures = {one.file: one for name in TRACKS for one in of_tracks[name] + of_claims[name]}
-    pages = {"README.md": front_page(board), "claims.md": claims_page(board, of_claims), "context.md": context_page()}
+    pages = {
+        "README.md": front_page(board, unfinished),
+        "claims.md": claims_page(board, of_claims),
+        "context.md": context_page(),
+    }
     for name, track in TRACKS.items():
         if rows := board.rows_on(name):
             pages[f"{name}.md"] = track_page(track, rows, of_tracks[name])

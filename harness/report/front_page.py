@@ -12,12 +12,14 @@ from harness.tasks import TRACKS
 _TOP = 10
 
 
-def front_page(board: Board) -> Iterator[str]:
+def front_page(board: Board, unfinished: int) -> Iterator[str]:
     yield from heading("Leaderboard", board.rows)
     yield (
         "Every number is computed from stored predictions. See also [all published claims](claims.md), "
         "[others' scores](context.md), [every trial](trials.csv) and [all of it as JSON](leaderboard.json)."
     )
+    if unfinished:
+        yield f"**The run was stopped early. Experiments that it has not finished: {unfinished}.**"
     if board.conflicts:
         yield "**Some results [conflict](#conflicts), and count for nothing until that is settled.**"
     if leaders := [_leader_line(rows) for name in TRACKS if (rows := [row for row in board.rows_on(name) if row.rank])]:

@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import ray
+from ray._private.services import get_ray_address_from_environment
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from harness.entries import source_hash
@@ -40,12 +41,12 @@ log = logging.getLogger(__name__)
 
 class Cluster:
     def __init__(self, address: str, dispatcher: Dispatcher) -> None:
-        _require_reachable(address)
+        address = _reachable(address)
         handler = signal.getsignal(signal.SIGTERM)
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-            raise InputError(f"--ray: cannot join the cluster at {address}. {summary(error)}") from None
+            raise InputError(f"--ray: cannot join the cluster at {address}. {error}") from None
         signal.signal(signal.SIGTERM, handler)  # Ray has put its own there.
         self.dispatcher, self.engine = dispatcher, dispatcher.engine
         self._links: list[_Link] = []
@@ -205,10 +206,13 @@ class _RemoteWorkers:
         self.link.close()
 
 
-def _require_reachable(address: str) -> None:
+def _reachable(address: str) -> str:
     """Ray itself would retry a wrong address for many minutes, or start a cluster for one that is empty."""
     if address == "auto":
-        return
+        try:
+            address = get_ray_address_from_environment(address, None)
+        except ConnectionError:
+            raise InputError("--ray: Ray is not running on this machine. Start it, or give HOST:PORT.") from None
     try:
         parts = urlsplit(f"//{address}")
         if not (parts.hostname and parts.port) or parts.path:
@@ -218,3 +222,4 @@ def _require_reachable(address: str) -> None:
         raise InputError(f"--ray: give the head's HOST:PORT, or auto, not '{address}'.") from None
     except OSError as error:
         raise InputError(f"--ray: nothing answers at {address} ({error.strerror or error}). Start Ray there.") from None
+    return address

@@ -43,7 +43,8 @@ class Diagnosis:
 
 
 def diagnose(device: str, data: Path | None, out: Path) -> Diagnosis:
-    visibility, machine = choose_engine("fast", "jax", None, device).visibility, this_machine()
+    engine, machine = choose_engine("fast", "jax", None, device), this_machine()
+    device, visibility = engine.device, engine.visibility
     found = Diagnosis(f"{machine.name}, {machine.ram / _GB:.0f} GB of RAM", listed_gpus())
     needs_gpu = device != "cpu" and bool(found.driver)
     if device == "gpu" and not found.driver:

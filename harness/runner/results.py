@@ -83,5 +83,5 @@ def settle(bundle: Path, results: list[Result], in_matrix: set[str]) -> None:
             stale = name not in written and name.rpartition("_")[0] not in untouched
             # No store holds a result that `harness score` has put there.
             if stale and read_record(path, Result).experiment.entry_source != OUTSIDE:
-                log.info("%s leaves the leaderboard: the matrix, its entry or the data has changed.", path.stem)
+                log.info("%s leaves the leaderboard: this matrix lacks it, or its entry or data has changed.", name)
                 path.unlink()

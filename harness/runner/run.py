@@ -1,6 +1,7 @@
 """Runs a matrix: trains what the store lacks, and writes each experiment's result to the bundle."""
 
 import logging
+import math
 import sys
 import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
@@ -37,7 +38,9 @@ class Outcome:
 def run(request: Request) -> Outcome:
     with closing(Workspace(request)) as workspace, ExitStack() as running:
         out, bundle = workspace.out, workspace.out / "bundle"
-        checkpoints = Checkpoints(out / "checkpoints", request.checkpoint_every)
+        # A trial that passes its limit should have something to go on from.
+        interval = min(request.checkpoint_every, (request.time_limit or math.inf) / 4)
+        checkpoints = Checkpoints(out / "checkpoints", interval)
         dispatcher = Dispatcher(workspace.engine, out / "logs", request.time_limit, checkpoints)
 
         def halt() -> None:

@@ -76,7 +76,10 @@ class Workers:
         on_progress: Callable[[Any], None] | None = None,
         trials: int = 1,
     ) -> Any:
-        """Calls `module:function`, which is named so that this process need not import it."""
+        """Calls `module:function`, which is named so that this process need not import it.
+
+        Its time limit is that of so many `trials`. With 0 it has none.
+        """
         log.parent.mkdir(parents=True, exist_ok=True)
         request = function, arguments, log.absolute(), on_progress is not None
         limit = self._time_limit and self._time_limit * trials

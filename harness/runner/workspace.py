@@ -84,7 +84,7 @@ class Workspace:
         arguments = method, space, seed, history, count
         if (points := self.stored_suggestion(*arguments)) is None:
             log = cache_folder() / "oracle.log"
-            points = self.workers.call(_ORACLE, "harness.search.oracles:suggest", arguments, log)
+            points = self.workers.call(_ORACLE, "harness.search.oracles:suggest", arguments, log, trials=0)
             remember(self._suggestions, _question(*arguments), points)
         return points
 

@@ -47,7 +47,7 @@ class Engine:
 
 
 def choose_engine(name: str, backend: str | None, precision: str | None, device: str = "auto") -> Engine:
-    backend = backend or os.environ.get("KERAS_BACKEND")
+    backend, device = backend or os.environ.get("KERAS_BACKEND"), "gpu" if device == "cuda" else device
     for option, kind, value, valid in [
         ("--engine", "engine", name, ("fast", "fit")),
         ("--backend or KERAS_BACKEND", "backend", backend or "jax", ("tensorflow", "jax")),

@@ -81,6 +81,7 @@ def test_a_cluster_that_loses_a_node_gives_the_scores_of_a_local_run(scene, calm
         assert list(tmp_path.glob(f"{name}/ecg/*/ids.json"))
 
 
-def test_a_wrong_address_is_refused_at_once(cli, scene, private_ray):
-    for address, problem in [(f"127.0.0.1:{free_port()}", "nothing answers"), ("", "HOST:PORT")]:
+def test_a_wrong_address_is_refused_at_once(cli, scene, private_ray, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{free_port()}")
+    for address, problem in [("auto", "nothing answers at 127.0.0.1"), ("", "HOST:PORT")]:
         assert problem in cli("run", scene.home / "m.yaml", "--ray", address, code=2)["error"]

@@ -96,6 +96,7 @@ def test_max_time_leaves_a_leaderboard_of_what_has_finished(scene, calm, tmp_pat
     assert [row["entry"] for row in json.loads((tmp_path / "leaderboard/leaderboard.json").read_text())["rows"]] == [
         "area"
     ]
+    assert "stopped early" in (tmp_path / "leaderboard/README.md").read_text()
     assert scene.run(tmp_path)["unfinished"] == 0
     assert scene.outcome(tmp_path) == calm
 
