@@ -14,9 +14,10 @@ groups:
     entries: rnc1
     axes: {strategy: first, slices: 5}
     published: true
+    seeds: [0, 1, 2]
     include:
-      - {entry: rnc2, strategy: alternating, slices: 5}
-      - {entry: rnc2, strategy: centred, slices: 6}
+      - {entry: rnc2, strategy: alternating, slices: 5, seed: 0}
+      - {entry: rnc2, strategy: centred, slices: 6, seed: 0}
 
   # The two winners of Table I.
   - tracks: ecg-paper
