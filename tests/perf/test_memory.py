@@ -39,4 +39,5 @@ def test_memory_stays_flat(entry, write, tmp_path, note):
     assert process.returncode == 0
     for name, held in peaks.items():
         note(process=name, **{f"MB to trial {TRIALS * (n + 1) // 5}": size / 2**20 for n, size in enumerate(held)})
-        assert held[-1] < 1.2 * held[0]
+        # The first fifth includes the worker that builds the entry.
+        assert held[-1] < 1.2 * held[1]
