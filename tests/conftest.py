@@ -11,7 +11,8 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
-REAL_DATA = os.environ.pop("HARNESS_DATA", "")
+# Hidden from the commands under test, but kept under another name for the processes of pytest-xdist.
+REAL_DATA = os.environ.setdefault("HARNESS_TEST_DATA", os.environ.pop("HARNESS_DATA", ""))
 # A run downloads data that is absent. Only the tests that have a server of their own switch that on.
 os.environ["HARNESS_OFFLINE"] = "1"
 # For the test modules that import Keras as they are collected.
