@@ -90,7 +90,7 @@ def prepare(
 
 @app.command(cls=_Discreet)
 def export(
-    task: TaskName,
+    task: Annotated[str, Argument(help="lung.")],
     to: Annotated[str, Option(metavar="URI", help="As in mongodb://localhost/bnp.")],
     source: From = None,
     data: Data = None,

@@ -61,8 +61,9 @@ class Tracker:
 
     def _refresh(self) -> str:
         done = self.done + sum(seconds for _, seconds in self.running.values())
-        # The first seconds say little about the pace, so the estimate counts as half a minute's evidence.
-        pace = (time.monotonic() - self.started + 30) / (done + 30)
+        # The first seconds say little about the pace, so the estimate counts as up to half a minute's evidence.
+        trust = min(30, self.total / 5) or 1
+        pace = (time.monotonic() - self.started + trust) / (done + trust)
         left = duration(max(self.total - done, 0) * pace)
         status = f"{self.count}/{max(self.to_train, self.count)} trials, about {left} left"
         self.bars.update(self.run_bar, completed=done / (self.total or 1), description=status)
