@@ -5,6 +5,9 @@ groups:
 
   - tracks: [lung, ecg]
     entries: [radiomics, beatnet, beat-trees, wang]
+    include:
+      - {entry: beatnet, seed: 1}
+      - {entry: beatnet, seed: 2}
 
   - tracks: ecg-paper
     entries: beatnet
@@ -18,6 +21,11 @@ groups:
     include:
       - {entry: rnc2, strategy: alternating, slices: 5, seed: 0}
       - {entry: rnc2, strategy: centred, slices: 6, seed: 0}
+
+  # The thesis' best topology, on the ranked folds.
+  - tracks: lung
+    entries: rnc1
+    published: true
 
   # The two winners of Table I.
   - tracks: ecg-paper

@@ -49,7 +49,8 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
         draft.replace(path)
     except OSError as error:
         # A failed write names no file, and a failed open only the draft.
-        error.filename = str(path)
+        if error.errno:
+            error.filename = str(path)
         raise
     finally:
         draft.unlink(missing_ok=True)
