@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 from harness.errors import InputError
 from harness.files import cache_folder, visible_files
-from harness.runner.stations import listed_gpus
+from harness.runner.stations import DESCRIBE, listed_gpus
 from harness.runner.workers import CallFailedError, Workers
 from harness.tasks import TASKS
 from harness.tasks.base import Task
@@ -82,7 +82,7 @@ def _try_backend(name: str, visibility: dict[str, str], needs_gpu: bool) -> tupl
     with closing(Workers(visibility, time_limit=300)) as workers, TemporaryDirectory() as scratch:
         log = Path(scratch, "log")
         try:
-            devices = workers.call(environment(name), "harness.training.device:describe", (name,), log)
+            devices = workers.call(environment(name), DESCRIBE, (name,), log)
         except CallFailedError as failure:
             return [], f"{name} does not start. {failure}"
         said = log.read_text(errors="replace").strip()[-600:]

@@ -11,7 +11,7 @@ from harness.runner.workers import Caller, CallFailedError, Workers
 from harness.training.backends import Engine, environment, fast_environment, has_nvidia_driver
 from harness.training.device import VISIBLE_GPUS, Device, this_machine
 
-_DESCRIBE = "harness.training.device:describe"
+DESCRIBE = "harness.training.device:describe"
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def find_devices(workers: Caller, engine: Engine, log_file: Path) -> list[Device
     backend = engine.main_backend
     settings = fast_environment() if engine.name == "fast" else environment(backend)
     try:
-        devices: list[Device] = workers.call(settings, _DESCRIBE, (backend,), log_file, trials=0)
+        devices: list[Device] = workers.call(settings, DESCRIBE, (backend,), log_file, trials=0)
     except CallFailedError as failure:
         workers.stop()
         raise InputError(f"{backend} does not start. {failure} Repair it, or choose the other --backend.") from None

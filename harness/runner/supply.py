@@ -30,7 +30,8 @@ class Supply:
 
     def obtain(self, study: Study, plan: StudyPlan, wanted: list[tuple[Values, Split]]) -> list[Trial]:
         specs = [study.spec(point, split) for point, split in wanted]
-        splits = {spec.key: (spec, split) for spec, (_, split) in zip(specs, wanted, strict=True)}
+        in_order = [spec.key for spec in specs]
+        splits = {key: (spec, split) for key, spec, (_, split) in zip(in_order, specs, wanted, strict=True)}
         found: dict[str, Trial] = {}
 
         def lacking(keys: Collection[str]) -> list[str]:
@@ -46,7 +47,7 @@ class Supply:
                 # Whoever had the claim before may have stored the trial.
                 if jobs := [Job.of(splits[key][0], study.cell.entry.folder, splits[key][1]) for key in lacking(ours)]:
                     self.dispatcher.train(Order(jobs, study.survey.widest_kernel, _Listener(self, study, plan, found)))
-        return [found[spec.key] for spec in specs]
+        return [found[key] for key in in_order]
 
     def keep(self, trial: Trial) -> None:
         if self.reserve:

@@ -68,8 +68,7 @@ def receiving(prepared: Prepared) -> Iterator[Path | None]:
             yield None
             return
         yield draft
-        shutil.rmtree(prepared.folder, ignore_errors=True)
-        draft.rename(prepared.folder)
+        _put_in_place(draft, prepared)
 
 
 def prepare(task: Task, source: Source, partial: bool = False, rule: str = "") -> Prepared:
@@ -180,9 +179,13 @@ def _save(task: Task, reading: Reading, partial: bool = False, own_folds: bool =
             fingerprint = digest(fingerprint, [path.read_text() for path in sorted((draft / "folds").iterdir())])
         prepared = Prepared(task.name, fingerprint)
         if not prepared.exists:
-            shutil.rmtree(prepared.folder, ignore_errors=True)
-            draft.rename(prepared.folder)
+            _put_in_place(draft, prepared)
     return prepared
+
+
+def _put_in_place(draft: Path, prepared: Prepared) -> None:
+    shutil.rmtree(prepared.folder, ignore_errors=True)
+    draft.rename(prepared.folder)
 
 
 @contextmanager

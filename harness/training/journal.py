@@ -31,10 +31,8 @@ class Journal(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         for name, value in logs.items():
             self.history.setdefault(name, []).append(float(np.mean(value)))
-        interval, goes_on = (
-            self.job.seconds_between_checkpoints,
-            epoch + 1 < self.epochs and not self.model.stop_training,
-        )
+        interval = self.job.seconds_between_checkpoints
+        goes_on = epoch + 1 < self.epochs and not self.model.stop_training
         if goes_on and interval is not None and time.monotonic() - self.saved_at >= interval:
             self.report(self._checkpoint())
             self.saved_at = time.monotonic()
