@@ -2,5 +2,5 @@
 
 from harness.interface import Array, Nodule, Plateau, Recipe, TaskInfo
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["Array", "Nodule", "Plateau", "Recipe", "TaskInfo"]

@@ -3,9 +3,11 @@
 import json
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
+from harness import __version__
 from harness.cli.data import app as data_app
 from harness.cli.doctor import app as doctor_app
 from harness.cli.entry import app as entry_app
@@ -24,6 +26,21 @@ app.add_typer(results_app)
 app.add_typer(doctor_app)
 app.add_typer(entry_app, name="entry")
 app.add_typer(data_app, name="data")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"harness {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 class _ToStderr(logging.Handler):

@@ -63,6 +63,11 @@ class Setup:
             for name in ("prepare", "augment", "predict")
         )
 
+    @property
+    def has_own_inputs(self) -> bool:
+        """Whether the entry changes the task's inputs, so that other trials cannot share them."""
+        return self.prepare is not None
+
     def training_data(self) -> tuple[Array, Array]:
         data = self._labelled(self.job.train)
         return self.task.balance(*data, self.job.copies) if self.recipe.balance else data

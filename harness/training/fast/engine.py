@@ -54,7 +54,7 @@ def train(jobs: list[Job], width: int, precision: str, report: Report) -> None:
 def shape(job: Job, precision: str) -> Shape | None:
     """None for a trial that has to be stepped alone."""
     with set_up(job) as setup:
-        if not setup.is_keras or setup.prepare or setup.own_predict:
+        if not setup.is_keras or setup.has_own_inputs or setup.own_predict:
             return None
         program, size = _program(setup, precision), setup.recipe.batch_size
         if not program.pads:
