@@ -9,12 +9,15 @@ from PIL import Image, UnidentifiedImageError
 from pydicom.errors import InvalidDicomError
 
 from harness.interface import Array
+from harness.tasks.lung import jpeg
 from harness.tasks.lung.slices import windowed
 from harness.tasks.lung.volumes import SIDE
 
 # The database has each slice in the middle of a larger black square.
 _DATABASE_SIDE = 256
 _MARGIN = (_DATABASE_SIDE - SIDE) // 2
+
+jpeg.register()
 
 
 class Scan(NamedTuple):
@@ -29,6 +32,8 @@ def grey_of_dicom(content: bytes, uid: str) -> Array:
         raise ValueError(f"it is not image {uid}")
     if lacking := [name for name in ("PixelData", "RescaleSlope", "RescaleIntercept") if image.get(name) is None]:
         raise ValueError(f"it is cut short or no CT image: it has no {lacking[0]}")
+    if jpeg.is_available(image.file_meta.get("TransferSyntaxUID", "")):
+        image.pixel_array_options(decoding_plugin=jpeg.PLUGIN)
     return windowed(image.pixel_array * float(image.RescaleSlope) + float(image.RescaleIntercept))
 
 
