@@ -1,7 +1,7 @@
 title: The PTB-XL benchmark of Strodthoff et al. (helme/ecg_ptbxl_benchmarking)
 protocol: >-
   It has the label rule, folds and metric of the track `ecg`, but uses PTB-XL 1.0.1, with 21,837 records where 1.0.3 has
-  21,799. It cannot be compared with `ecg-paper`, which has other labels and scores F1 on fold 9.
+  21,799. It cannot be compared with `ecg-paper`, which has other labels and scores MLCM F1 on fold 9.
 columns: [Model, Macro AUROC on fold 10]
 rows:
   - [resnet1d_wang, "0.930"]

@@ -14,7 +14,7 @@ tables:
 conclusions:
   networks-alike:
     says: The two networks perform alike
-    test: Rajpurkar's best F1 in the grid, minus Ribeiro's
+    test: Rajpurkar's best MLCM F1 in the grid, minus Ribeiro's
     metric: f1
     of: {rows: "rajpurkar/*", by: max}
     minus: {rows: "ribeiro/*", by: max}
@@ -23,7 +23,7 @@ conclusions:
     at_most: 0.02
   ribeiro-less-sensitive:
     says: Ribeiro is less sensitive to hyperparameters
-    test: standard deviation of F1 over Rajpurkar's 45 cells, minus that over Ribeiro's
+    test: standard deviation of MLCM F1 over Rajpurkar's 45 cells, minus that over Ribeiro's
     metric: f1
     of: {rows: "rajpurkar/*", by: deviation}
     minus: {rows: "ribeiro/*", by: deviation}

@@ -27,6 +27,7 @@ def score(
     """Score predictions made anywhere on a track's folds."""
     from harness.entries import EntryCard
     from harness.scaffold import require_new_name
+    from harness.scoring.names import metric_name
     from harness.scoring.outside import add_to_bundle, outside_result
     from harness.scoring.predictions_file import read_predictions, scores_of
     from harness.tasks import get_track
@@ -37,7 +38,10 @@ def score(
     given = read_predictions(chosen, predictions)
     answer = scores_of(chosen, given)
     spreads = {metric: f" ± {value:.4f}" for metric, value in answer["deviation"].items()}
-    lines = [f"{metric:<19}{value:.4f}{spreads.get(metric, '')}" for metric, value in answer["metrics"].items()]
+    lines = [
+        f"{metric_name(chosen.name, metric):<27}{value:.4f}{spreads.get(metric, '')}"
+        for metric, value in answer["metrics"].items()
+    ]
     if bundle is not None and name is not None:
         require_new_name(name)
         card = EntryCard(name=name, tasks=[chosen.task], credit=credit, description=description)

@@ -6,8 +6,9 @@ from itertools import groupby
 
 from harness.report.board import Board
 from harness.report.figures import Picture
-from harness.report.markdown import Line, bullets, number, point, span, table, title
+from harness.report.markdown import Line, bullets, number, point, span, table
 from harness.report.reproduction import Reproduction, Topology
+from harness.scoring.names import metric_name
 from harness.scoring.published import Publication, PublishedRow, context, publication, published_rows, rows_matching
 from harness.scoring.verdicts import JUDGED, Claim
 from harness.tasks import TASKS, TRACKS
@@ -50,7 +51,7 @@ def claim_line(claim: Claim) -> Line:
     scale, style, unit = (100, ".2f", "%") if _in_percent(claim) else (1, ".3f", "")
     return {
         "Claim": claim.subject,
-        "Metric": title(claim.metric),
+        "Metric": metric_name(claim.track, claim.metric),
         "Published": _published(claim),
         "Measured": "" if measured is None else f"{measured * scale:{style}}{unit}",
         "Difference": "" if measured is None else f"{(measured - claim.published) * scale:+{style}}",
@@ -72,8 +73,8 @@ def _publication(track: str, about: Publication, claims: Sequence[Claim], found:
     correlation = "not measured" if found.rank_correlation is None else f"{found.rank_correlation:.2f}"
     yield (
         f"{tally(claims)} Spearman's rank correlation of published and measured "
-        f"{title(TRACKS[track].metric)}: {correlation}, with {found.rows_measured} of {len(published_rows(track))} "
-        "rows run."
+        f"{metric_name(track, TRACKS[track].metric)}: {correlation}, "
+        f"with {found.rows_measured} of {len(published_rows(track))} rows run."
     )
     yield "### Conclusions"
     conclusions = [claim for claim in claims if claim.is_conclusion]
@@ -121,7 +122,7 @@ def _claim_tables(subjects: Sequence[Sequence[Claim]]) -> Iterator[str]:
 
 
 def _waiting_line(claims: Sequence[Claim]) -> Line:
-    published = {f"Published {title(claim.metric)}": _published(claim) for claim in claims}
+    published = {f"Published {metric_name(claim.track, claim.metric)}": _published(claim) for claim in claims}
     return {"Claim": claims[0].subject, **published, "Verdict": claims[0].verdict, "Note": claims[0].note}
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from harness.report.markdown import GENERATED, text, title
+from harness.report.markdown import GENERATED, text
 from harness.report.rows import Standing
+from harness.scoring.names import metric_name
 from harness.scoring.published import publication
 from harness.scoring.verdicts import Claim
 from harness.tasks import TASKS
@@ -67,7 +68,9 @@ def track_pictures(track: Track, standings: Sequence[Standing]) -> Iterator[Pict
         caption = f"Multi-label confusion matrix (MLCM) of {text(shown[0].row.name)}, with its first seed."
         yield picture("mlcm", shown[0], caption)
     if searched := [one for one in shown if one.row.budget > 1]:
-        caption = f"The best validation {title(track.objective)} so far, averaged over an entry's searches."
+        caption = (
+            f"The best validation {metric_name(track.name, track.objective)} so far, averaged over an entry's searches."
+        )
         yield picture("search", searched[:_MOST_CURVES], caption)
     if trained := [one for one in shown if one.seeds[0].result.evaluation[0].epochs]:
         caption = "Loss on the first fold and seed: training (solid) and validation (dashed)."
@@ -81,5 +84,6 @@ def track_pictures(track: Track, standings: Sequence[Standing]) -> Iterator[Pict
 def claim_pictures(track: Track, claims: Sequence[Claim]) -> Iterator[Picture]:
     about = publication(track.name)
     if about and about.best_tolerance is not None and any(claim.measured is not None for claim in claims):
-        caption = f"The grid's {title(track.metric)}, as published and as measured. An empty cell has not run."
+        metric = metric_name(track.name, track.metric)
+        caption = f"The grid's {metric}, as published and as measured. An empty cell has not run."
         yield Picture(track.name, "grid", (track, claims), caption)

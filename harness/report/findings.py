@@ -22,6 +22,10 @@ class Finding:
     difference: float | None = None
     interval: Interval | None = None
 
+    @property
+    def track(self) -> str:
+        return self.id.partition("/")[0]
+
 
 def findings(by_track: Mapping[str, Sequence[Standing]]) -> Iterator[Finding]:
     counted = {name: [one for one in rows if one.counts] for name, rows in by_track.items()}

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from harness.report.board import Board
 from harness.report.claims_page import claim_line, tally, verdict
-from harness.report.markdown import Line, bullets, number, span, table, text, title
+from harness.report.markdown import Line, bullets, number, span, table, text
 from harness.report.rows import Row
 from harness.report.track_page import heading, lead, row_tables, rules, standing_line
+from harness.scoring.names import metric_name
 from harness.tasks import TRACKS
 
 _TOP = 10
@@ -53,7 +54,7 @@ def _leader_line(ranked: Sequence[Row]) -> Line:
     return {
         "Track": f"[`{first.track}`]({first.track}.md)",
         "Leader": f"**{text(first.name)}**",
-        "Score": f"{title(first.metric)} {number(first.value)}",
+        "Score": f"{metric_name(first.track, first.metric)} {number(first.value)}",
         "95% interval": span(first.interval),
         "Over the baseline": "it is the baseline" if is_baseline else lead(first),
         "Not separable from": ", ".join(peers[:3]) + (f" and {len(peers) - 3} more" if len(peers) > 3 else ""),
@@ -76,11 +77,13 @@ def _conclusions(board: Board) -> Iterator[str]:
 
     lines = []
     for claim in (claim for claim in board.claims if claim.is_conclusion):
-        measured = "" if claim.measured is None else f"{title(claim.metric)} {claim.measured:+.3f}"
+        measured = "" if claim.measured is None else f"{metric_name(claim.track, claim.metric)} {claim.measured:+.3f}"
         lines.append(line(claim.subject, verdict(claim), measured, span(claim.interval, "+.3f")))
-    for one in board.findings:
-        measured = f"{title(one.metric)} {one.difference:+.3f} for {text(one.subject or '')}" if one.metric else ""
-        answer = f"**{one.answer}**" if one.metric else one.answer
-        lines.append(line(one.question, answer, measured, span(one.interval, "+.3f")))
+    for finding in board.findings:
+        answer, measured = finding.answer, ""
+        if finding.metric:
+            answer, metric = f"**{answer}**", metric_name(finding.track, finding.metric)
+            measured = f"{metric} {finding.difference:+.3f} for {text(finding.subject or '')}"
+        lines.append(line(finding.question, answer, measured, span(finding.interval, "+.3f")))
     if any(one["Difference"] for one in lines):
         yield from ("## Conclusions", table(lines))

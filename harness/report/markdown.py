@@ -34,10 +34,6 @@ def text(given: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$@#]|:(?=\S)|(?<=www)\.", r"\\\g<0>", " ".join(given.split()))
 
 
-def title(metric: str) -> str:
-    return metric.upper() if len(metric) <= 3 else metric.capitalize()
-
-
 def number(value: float | None, style: str = ".3f") -> str:
     return "" if value is None else format(value, style)
 

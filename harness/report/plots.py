@@ -11,10 +11,10 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from sklearn.metrics import roc_curve
 
 from harness.interface import Array
-from harness.report.markdown import title
 from harness.report.rows import Standing
 from harness.scoring.metrics import THRESHOLD
 from harness.scoring.mlcm import confusion_matrix
+from harness.scoring.names import metric_name
 from harness.scoring.published import published_rows
 from harness.scoring.verdicts import Claim
 from harness.tasks import TASKS
@@ -67,7 +67,7 @@ def mlcm(figure: Figure, track: Track, standing: Standing) -> None:
 
 
 def search(figure: Figure, track: Track, standings: Sequence[Standing]) -> None:
-    axes = figure.add_subplot(xlabel="Trial", ylabel=f"Validation {title(track.objective)}")
+    axes = figure.add_subplot(xlabel="Trial", ylabel=f"Validation {metric_name(track.name, track.objective)}")
     for standing in standings:
         searches = defaultdict(list)
         for one in standing.seeds:
@@ -95,7 +95,7 @@ def learning(figure: Figure, _: Track, standings: Sequence[Standing]) -> None:
 
 
 def cost(figure: Figure, track: Track, standings: Sequence[Standing]) -> None:
-    axes = figure.add_subplot(xlabel="Seconds of training", ylabel=title(track.metric), xscale="log")
+    axes = figure.add_subplot(xlabel="Seconds of training", ylabel=metric_name(track.name, track.metric), xscale="log")
     points = np.array([(one.row.seconds / len(one.seeds), one.row.value) for one in standings])
     axes.plot(*points[_NAMED_POINTS:].T, "o", color="lightgrey", markersize=4)
     for one, place in zip(standings[:_NAMED_POINTS], points, strict=False):

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from textwrap import shorten
 
 from harness.report.figures import Picture
-from harness.report.markdown import Line, bullets, number, point, span, table, text, title
+from harness.report.markdown import Line, bullets, number, point, span, table, text
 from harness.report.rows import Row
 from harness.scoring.bootstrap import RESAMPLES
+from harness.scoring.names import metric_name
 from harness.tasks import TRACKS
 from harness.tasks.base import Track
 from harness.units import duration
@@ -63,9 +64,10 @@ def standing_line(row: Row) -> Line:
         "Rank": str(row.rank or ""),
         "Group": "–".join(dict.fromkeys(row.groups[:1] + row.groups[-1:])),
         "Entry": text(row.name),
-        title(row.metric): number(row.value) or "–",
+        metric_name(row.track, row.metric): number(row.value) or "–",
         "95% interval": span(row.interval),
-        f"Test {title(row.metric)}": number(row.test_value),
+        metric_name(row.track, "f1_macro"): number(row.metrics.get("f1_macro") if row.metric == "f1" else None),
+        f"Test {metric_name(row.track, row.metric)}": number(row.test_value),
         "Seeds": str(len(row.seeds)) + ("" if row.seed_deviation is None else f", ± {row.seed_deviation:.3f}"),
         f"Over `{TRACKS[row.track].baseline}`": lead(row),
         "Verification": row.verification + ("" if row.retrained is None else f" ({row.retrained:.3f})"),
@@ -84,7 +86,7 @@ def _metrics_line(row: Row) -> Line:
     line = {"Entry": text(row.name)}
     for metric in TRACKS[row.track].shown:
         spread = f" ± {row.deviation[metric]:.3f}" if metric in row.deviation else ""
-        line[title(metric)] = f"{row.metrics[metric]:.3f}{spread}" if metric in row.metrics else "–"
+        line[metric_name(row.track, metric)] = f"{row.metrics[metric]:.3f}{spread}" if metric in row.metrics else "–"
     return line
 
 

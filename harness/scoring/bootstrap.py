@@ -1,24 +1,24 @@
 """How a score would vary with other patients. All scores of a task share their resamples, so differences are paired."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import combinations
 from statistics import fmean
 from typing import Self, TypeAlias
 
 import numpy as np
-import pandas as pd
 
 from harness.interface import Array
 from harness.scoring import mlcm
-from harness.scoring.folds import scored_splits
-from harness.scoring.metrics import THRESHOLD, places_among
-from harness.tasks import TASKS, TRACKS
+from harness.scoring.metrics import THRESHOLD, auc, binary_ratios, f1_ratio, macro_f1, places_among, score
+from harness.scoring.resamples import RESAMPLES, patient_counts, weights_of
 
-RESAMPLES = 2000
+__all__ = ["ALPHA", "RESAMPLES", "Estimate", "Interval", "patient_counts", "resampled", "separated", "weights_of"]
+
 ALPHA = 0.05
+# Samples are taken this many at a time, so that working memory does not grow with samples × resamples.
+_BLOCK = 128
 
 Interval: TypeAlias = tuple[float, float]
 
@@ -59,51 +59,64 @@ def separated(estimates: Sequence[Estimate]) -> Array:
     return differ
 
 
-def patient_counts(patients: int, resamples: int = RESAMPLES, seed: int = 0) -> Array:
-    """Patients × resamples: how often each is drawn. Unlike a Generator's, this stream is frozen across releases."""
-    draw = np.random.RandomState(seed).randint
-    counts = [np.bincount(draw(patients, size=patients), minlength=patients).astype(np.int16) for _ in range(resamples)]
-    return np.column_stack(counts)
-
-
-@cache
-def weights_of(track: str, split: str) -> Array:
-    """Samples × resamples, for the scored part of one of the fixed splits."""
-    patients, counts = _task_counts(TRACKS[track].task)
-    return counts[patients.get_indexer(pd.Index(scored_splits(track)[split].held_out[TRACKS[track].scored].patients))]
-
-
-@cache
-def _task_counts(task: str) -> tuple["pd.Index[str]", Array]:
-    truths = (one.held_out[track.scored] for track in TASKS[task].tracks for one in scored_splits(track.name).values())
-    patients = pd.Index(sorted({patient for truth in truths for patient in truth.patients}))
-    return patients, patient_counts(len(patients))
-
-
 def resampled(metric: str, labels: Array, probabilities: Array, weights: Array) -> Array:
-    """`auc` or `f1` on each resample. Sums are of whole numbers, so they are the same on every machine."""
+    """Any metric that `score` gives for these samples, on each resample. `weights` is samples × resamples.
+
+    Sums are of whole numbers, so they are exact and the same on every machine.
+    """
+    if metric not in (defined := score(labels, probabilities)):
+        raise ValueError(f"There is no metric '{metric}' for these labels. They have: {', '.join(defined)}.")
     if metric == "auc":
-        return np.mean([_auc(*columns, weights) for columns in zip(labels.T, probabilities.T, strict=True)], axis=0)
+        columns = range(labels.shape[1])
+        return np.mean([_auc(labels[:, at], probabilities[:, at], weights, seed=at) for at in columns], axis=0)
     predicted = probabilities > THRESHOLD
     if labels.shape[1] == 1:
-        hits, true, called = _totals(np.hstack([labels & predicted, labels, predicted]), weights).T
-        return 2 * hits / (true + called)
-    cells = mlcm.cells_by_record(labels, predicted)
-    return mlcm.macro_f1(_totals(cells.reshape(len(cells), -1), weights).reshape(-1, *cells.shape[1:]))
+        terms = np.hstack(binary_ratios(labels, predicted)[metric])
+        parts, wholes = _totals(terms, weights)
+        return _ratios(parts, wholes, defined[metric], samples=int(np.count_nonzero(terms[:, 1])), seed=0)
+    if metric == "f1_macro":
+        return macro_f1(*_totals(np.stack(f1_ratio(labels, predicted), axis=1), weights))
+    return mlcm.averages_of_margins(*_totals(mlcm.margins_by_record(labels, predicted), weights))[metric]
 
 
-def _totals(flags: Array, weights: Array) -> Array:
-    return (weights.T.astype(np.float32) @ flags.astype(np.float32)).astype(float)
+def _ratios(parts: Array, wholes: Array, value: float, samples: int, seed: int) -> Array:
+    """A resample that misses all the few samples behind a value says nothing of it, and gets 0 or 1 by lot.
+
+    Skipping it, or repeating the value, would make the interval narrowest where least is known. The chance of 1 is
+    the value under Jeffreys' prior, and every model gets the same lots, so that differences stay paired.
+    """
+    lots = np.random.RandomState(seed).random_sample(len(parts)) < (samples * value + 0.5) / (samples + 1)
+    return np.where(wholes > 0, parts / np.maximum(wholes, 1), lots)
 
 
-def _auc(labels: Array, probabilities: Array, weights: Array) -> Array:
-    negatives = np.flatnonzero(~labels)
+def _totals(terms: Array, weights: Array) -> Array:
+    """The weighted sums of samples × terms × …, as terms × resamples × …"""
+    flat = terms.reshape(len(terms), -1)
+    totals = np.zeros((weights.shape[1], flat.shape[1]))
+    for rows in _blocks(np.arange(len(flat))):
+        totals += weights[rows].astype(float).T @ flat[rows].astype(float)
+    return totals.reshape(-1, *terms.shape[1:]).swapaxes(0, 1)
+
+
+def _auc(labels: Array, probabilities: Array, weights: Array, seed: int) -> Array:
+    positives, negatives = np.flatnonzero(labels), np.flatnonzero(~labels)
     negatives = negatives[np.argsort(probabilities[negatives])]
-    below = np.zeros((len(negatives) + 1, weights.shape[1]), np.int16)
-    # Row by row this is vectorised, and `cumsum` along the first axis is not.
-    for place, row in enumerate(negatives):
-        np.add(below[place], weights[row], out=below[place + 1])
-    left, right = places_among(probabilities[negatives], probabilities[labels])
-    positives = weights[labels]
-    wins = np.einsum("ij,ij->j", below[left] + below[right], positives, dtype=np.int32)
-    return wins / (2.0 * positives.sum(axis=0, dtype=np.int32) * below[-1])
+    # A positive wins half a pair for each negative before its left place, and half for each before its right place.
+    places = np.concatenate(places_among(probabilities[negatives], probabilities[positives]))
+    order, start = np.argsort(places), 0
+    places, owners = places[order], np.tile(positives, 2)[order]
+    below, half_wins = np.zeros((_BLOCK + 1, weights.shape[1]), np.int32), np.zeros(weights.shape[1], np.int64)
+    for block in _blocks(negatives):
+        # Row by row this is vectorised, and `cumsum` along the first axis is not.
+        for place, row in enumerate(weights[block].astype(np.int32)):
+            np.add(below[place], row, out=below[place + 1])
+        for here in _blocks(np.arange(*np.searchsorted(places, [start, start + len(block)], "right"))):
+            half_wins += (below[places[here] - start] * weights[owners[here]]).sum(axis=0, dtype=np.int64)
+        below[0], start = below[len(block)], start + len(block)
+    drawn = sum(weights[rows].sum(axis=0, dtype=np.int32) for rows in _blocks(positives))
+    value, fewest = auc(labels, probabilities) or 0, min(len(positives), len(negatives))
+    return _ratios(half_wins, 2.0 * drawn * below[0], value, fewest, seed)
+
+
+def _blocks(rows: Array) -> Iterator[Array]:
+    return (rows[start : start + _BLOCK] for start in range(0, len(rows), _BLOCK))

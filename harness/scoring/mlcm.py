@@ -7,49 +7,49 @@ from harness.interface import Array
 
 def confusion_matrix(true: Array, predicted: Array) -> Array:
     """Rows are true labels then "no true label"; columns are predicted labels then "no predicted label"."""
-    return cells_by_record(true, predicted).sum(axis=0)
+    hits, charged, mistaken = _outcomes(true, predicted)
+    return np.diag(hits.sum(axis=0)) + (charged.T.astype(float) @ mistaken).astype(int)
 
 
-def cells_by_record(true: Array, predicted: Array) -> Array:
-    """For each record, the cells of the matrix that it adds 1 to."""
-    true, predicted = _with_none_label(true), _with_none_label(predicted)
-    missed, false = true & ~predicted, predicted & ~true
-    missed[:, -1] = false[:, -1] = False
-    # False predictions are charged to the missed labels or, where nothing was missed, to every true label.
-    charged = np.where(missed.any(axis=1, keepdims=True), missed, true)
-    cells = charged[:, :, None] & false[:, None, :]
-    cells[:, :, -1] = missed & ~false.any(axis=1, keepdims=True)
-    labels = np.arange(true.shape[1])
-    cells[:, labels, labels] = true & predicted
-    return cells
+def margins_by_record(true: Array, predicted: Array) -> Array:
+    """Records × 3 × labels: what each adds to the matrix's diagonal, row sums and column sums."""
+    hits, charged, mistaken = _outcomes(true, predicted)
+    rows = hits + charged * mistaken.sum(axis=1, keepdims=True, dtype=np.int16)
+    columns = hits + mistaken * charged.sum(axis=1, keepdims=True, dtype=np.int16)
+    return np.stack([hits, rows, columns], axis=1)
 
 
 def averages(matrix: Array) -> dict[str, float]:
     """Macro precision, recall and F1 under their plain names, and the micro and weighted ones."""
-    scores = {}
-    for name, values in _by_label(matrix).items():
-        scores[name] = float(_macro(values, matrix))
-        scores[f"{name}_micro"] = float(matrix.trace() / matrix.sum())
-        scores[f"{name}_weighted"] = float(np.average(values, weights=matrix.sum(axis=1)))
-    return scores
+    scores = averages_of_margins(matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0))
+    return {name: float(value) for name, value in scores.items()}
 
 
-def macro_f1(matrices: Array) -> Array:
-    return _macro(_by_label(matrices)["f1"], matrices)
-
-
-def _by_label(matrices: Array) -> dict[str, Array]:
-    hits, rows, columns = matrices.diagonal(axis1=-2, axis2=-1), matrices.sum(axis=-1), matrices.sum(axis=-2)
-    return {
+def averages_of_margins(hits: Array, rows: Array, columns: Array) -> dict[str, Array]:
+    """As `averages`, for any number of matrices. The last axis is the labels'."""
+    by_label = {
         "precision": hits / np.maximum(columns, 1),
         "recall": hits / np.maximum(rows, 1),
         "f1": 2 * hits / np.maximum(rows + columns, 1),
     }
+    scores, total = {}, np.maximum(rows.sum(axis=-1), 1)
+    for name, values in by_label.items():
+        # The row of no true label counts only if it is not empty.
+        scores[name] = np.where(rows[..., -1] > 0, values.mean(axis=-1), values[..., :-1].mean(axis=-1))
+        scores[f"{name}_micro"] = hits.sum(axis=-1) / total
+        scores[f"{name}_weighted"] = (values * rows).sum(axis=-1) / total
+    return scores
 
 
-def _macro(values: Array, matrices: Array) -> Array:
-    """The row of no true label counts only if it is not empty."""
-    return np.where(matrices[..., -1, :].any(axis=-1), values.mean(axis=-1), values[..., :-1].mean(axis=-1))
+def _outcomes(true: Array, predicted: Array) -> tuple[Array, Array, Array]:
+    """A record adds 1 to the diagonal for each hit, and 1 to each cell of a charged row and a mistaken column."""
+    true, predicted = _with_none_label(true), _with_none_label(predicted)
+    missed, mistaken = true & ~predicted, predicted & ~true
+    missed[:, -1] = mistaken[:, -1] = False
+    any_missed = missed.any(axis=1, keepdims=True)
+    mistaken[:, -1:] = any_missed & ~mistaken.any(axis=1, keepdims=True)
+    # False predictions are charged to the missed labels or, where nothing was missed, to every true label.
+    return true & predicted, np.where(any_missed, missed, true), mistaken
 
 
 def _with_none_label(labels: Array) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from harness.scoring.bootstrap import Interval
+from harness.scoring.names import metric_name
 
 Verdict = Literal["reproduced", "higher", "lower", "not run", "not comparable"]
 JUDGED = ("reproduced", "higher", "lower")
@@ -49,7 +50,8 @@ def check(all_claims: Sequence[Claim]) -> list[str]:
     if not judged:
         return ["No claim could be judged: no full run of a published experiment on the real data is here."]
     misses = [
-        f"Headline {claim.track}/{claim.id} is {claim.verdict}: {claim.measured:.4f} against {claim.published}."
+        f"Headline {claim.track}/{claim.id} is {claim.verdict}: "
+        f"{metric_name(claim.track, claim.metric)} {claim.measured:.4f} against {claim.published}."
         for claim in judged
         if claim.headline and claim.verdict != "reproduced"
     ]

@@ -113,6 +113,13 @@ def test_every_link_leads_somewhere():
         assert all((COMMITTED / link).is_file() for link in links)
 
 
+def test_no_page_or_figure_calls_the_mlcm_f1_plain_f1():
+    about_ecg = [path.read_text() for path in COMMITTED.rglob("ecg*.*") if path.suffix != ".json"]
+    about_ecg.append((COMMITTED / "claims.md").read_text().partition("## Track `ecg-paper`")[2])
+    about_ecg += [line for line in (COMMITTED / "README.md").read_text().splitlines() if "`ecg" in line]
+    assert set(re.findall(r"([^\s>]*) F1\b", " ".join(about_ecg))) == {"MLCM", "Macro", "macro", "class's"}
+
+
 def test_a_figure_of_a_shortened_run_says_so(make_result, tmp_path):
     write_pages([make_result("lung", "area", perfect, limits=Limits(epochs=1))], tmp_path)
     assert "Not comparable: shortened" in "".join(

@@ -8,6 +8,10 @@ from harness.tasks.base import Track
 from harness.tasks.splits import Round, Split
 
 CLASSES = ("NORM", "STTC", "CD", "MI", "HYP")
+_METRICS = (
+    "AUC is the macro AUROC. MLCM F1 is the paper's macro average from the multi-label confusion matrix; "
+    "macro F1 is the usual mean of each class's F1."
+)
 
 
 def _draw_folds(catalogue: pd.DataFrame, least_likelihood: int) -> pd.DataFrame:
@@ -24,13 +28,13 @@ def _rounds(folds: pd.DataFrame) -> list[Round]:
 PAPER = Track(
     name="ecg-paper",
     task="ecg",
-    rules="The paper's protocol: labels of likelihood 50 or more, and MLCM macro F1 on fold 9. That fold also "
-    "steers training and picks the winner, so only the test column, fold 10, is a test score.",
+    rules="The paper's protocol: labels of likelihood 50 or more, and MLCM F1 on fold 9. That fold also "
+    "steers training and picks the winner, so only the test column, fold 10, is a test score. " + _METRICS,
     ranked=False,
     metric="f1",
     scored="validation",
     objective="f1",
-    shown=("f1", "precision", "recall", "auc"),
+    shown=("f1", "f1_macro", "precision", "recall", "auc"),
     baseline="prior",
     draw_folds=partial(_draw_folds, least_likelihood=50),
     rounds=_rounds,
@@ -38,13 +42,12 @@ PAPER = Track(
 RANKED = Track(
     name="ecg",
     task="ecg",
-    rules="Labels of any likelihood. Folds 1–8 train, fold 9 selects, fold 10 tests. AUC is the macro AUROC; "
-    "F1, precision and recall are MLCM macro averages.",
+    rules="Labels of any likelihood. Folds 1–8 train, fold 9 selects, fold 10 tests. " + _METRICS,
     ranked=True,
     metric="auc",
     scored="test",
     objective="auc",
-    shown=("auc", "f1", "precision", "recall"),
+    shown=("auc", "f1", "f1_macro", "precision", "recall"),
     baseline="prior",
     draw_folds=partial(_draw_folds, least_likelihood=0),
     rounds=_rounds,
