@@ -1,6 +1,7 @@
 """Writes a new entry from a template, with a matrix that runs it."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def new_entry(name: str, task_name: str, kind: str, home: Path) -> tuple[Path, P
     if kind not in KINDS:
         raise InputError(f"--kind: {unknown('kind', kind, KINDS)}")
     folder, matrix = home / "entries" / name, home / f"{name}.yaml"
-    if taken := next((path for path in (folder, matrix) if path.exists()), None):
+    if taken := next((path for path in (folder, matrix) if os.path.lexists(path)), None):
         raise InputError(f"{taken} exists already. Choose another name, or another folder with --in.")
     track = task.ranked_track
     write_atomically(folder / "model.py", (BENCHMARKS / "templates" / f"{task.name}_{kind}.py").read_bytes())

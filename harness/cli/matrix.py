@@ -52,8 +52,8 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Train what is not stored yet, and write the leaderboard."""
-    from harness.bundle import named_results
     from harness.report import write_leaderboard
+    from harness.report.folder import require_run_folder, results_of_run
     from harness.runner.folder import publishing
     from harness.runner.run import run as run_matrix
     from harness.runner.workspace import Request
@@ -63,10 +63,10 @@ def run(
     times = {key: seconds_in(text, f"--{key.replace('_', '-')}") for key, text in given.items() if text is not None}
     with _resumable():
         request = Request(matrix, only or (), out, data, backend, engine, precision, device, shard, ray, **times)
-        outcome = run_matrix(request)
+        outcome = run_matrix(request, require_run_folder)
         with publishing(outcome.out):
-            # A run's bundle holds no result of an entry that has changed.
-            results, folder = named_results(outcome.bundle), outcome.out / "leaderboard"
+            # None of the run's own results is of an entry that has changed.
+            results, folder = results_of_run(outcome.bundle), outcome.out / "leaderboard"
             board = write_leaderboard(results, folder, sources={}, redraw=False, unfinished=outcome.unfinished)
     misses = verdicts.check(board.claims) if check else []
     page = folder / "README.md"

@@ -6,10 +6,11 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from harness.errors import is_disk_full
+from harness.files import locked
 
 # Room for the trials that finish while a run stops.
 _RESERVE_BYTES = 4 * 2**20
@@ -55,13 +56,9 @@ class Claims:
         return True
 
 
-@contextmanager
-def publishing(folder: Path) -> Iterator[None]:
+def publishing(folder: Path) -> AbstractContextManager[None]:
     """One run at a time changes the bundle, or reads it to write the leaderboard."""
-    with (folder / ".publishing").open("ab") as file:
-        with suppress(OSError):
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+    return locked(folder / ".publishing")
 
 
 class Reserve:

@@ -1,12 +1,10 @@
-"""Takes a study from its trials to its result, and keeps a run's bundle current."""
+"""Takes a study from its trials to its result."""
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
-from harness.bundle import OUTSIDE, Result, write_result
-from harness.runner.folder import publishing
+from harness.bundle import Result
 from harness.runner.plan import StudyPlan
 from harness.runner.study import Study
 from harness.runner.supply import Supply
@@ -14,7 +12,6 @@ from harness.runner.surveys import build_log
 from harness.runner.workers import CallFailedError
 from harness.runner.workspace import Workspace
 from harness.scoring.assessment import with_scores
-from harness.store import read_record
 from harness.tasks.splits import Round
 from harness.trial import Trial
 
@@ -68,20 +65,3 @@ def _without_test(trial: Trial) -> Trial:
     """Test scores of the points that lost would only tempt a choice by them."""
     kept = {part: values for part, values in trial.predictions.items() if part != "test"}
     return trial.model_copy(update={"predictions": kept})
-
-
-def settle(bundle: Path, results: list[Result], in_matrix: set[str]) -> None:
-    """Makes the bundle show the matrix, given by its stems, as it is now. What leaves it is still in the store."""
-    written = {result.file_name: result for result in results}
-    untouched = in_matrix - {result.experiment.stem for result in results}
-    with publishing(bundle.parent):
-        present = {path.name: path for path in bundle.glob("*_seed*_*_*.json")}
-        # Another matrix that shares the folder may have removed some.
-        for name in written.keys() - present.keys():
-            write_result(bundle, written[name])
-        for name, path in present.items():
-            stale = name not in written and name.rpartition("_")[0] not in untouched
-            # No store holds a result that `harness score` has put there.
-            if stale and read_record(path, Result).experiment.entry_source != OUTSIDE:
-                log.info("%s leaves the leaderboard: this matrix lacks it, or its entry or data has changed.", name)
-                path.unlink()

@@ -4,20 +4,22 @@ import logging
 import math
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from harness.bundle import write_result
 from harness.errors import InputError
+from harness.generated import require_folders
 from harness.runner.checkpoints import Checkpoints
 from harness.runner.dispatch import Dispatcher
 from harness.runner.folder import Claims, Reserve
 from harness.runner.plan import plan_study
 from harness.runner.progress import Tracker
-from harness.runner.results import conduct, settle
+from harness.runner.results import conduct
+from harness.runner.run_bundle import RunBundle
 from harness.runner.supply import Supply
 from harness.runner.workspace import Request, Workspace
 
@@ -35,9 +37,14 @@ class Outcome:
     unfinished: int
 
 
-def run(request: Request) -> Outcome:
+def run(request: Request, check_folder: Callable[[Path, set[str]], None] | None = None) -> Outcome:
+    """Before any work, `check_folder` gets the run's folder and the tracks that its bundle will hold. It may raise."""
     with closing(Workspace(request)) as workspace, ExitStack() as running:
-        out, bundle = workspace.out, workspace.out / "bundle"
+        out = workspace.out
+        require_folders(out, *(out / name for name in ("bundle", "trials", "checkpoints", "logs")))
+        bundle = RunBundle(out)
+        if check_folder:
+            check_folder(out, {cell.experiment.track for cell in workspace.cells} | bundle.other_tracks)
         # A trial that passes its limit should have something to go on from.
         interval = min(request.checkpoint_every, (request.time_limit or math.inf) / 4)
         checkpoints = Checkpoints(out / "checkpoints", interval)
@@ -61,7 +68,7 @@ def run(request: Request) -> Outcome:
             studies = workspace.studies(may_read_data=True)
         plans = [None if study.survey.error else plan_study(study, workspace) for study in studies]
         tracker = Tracker([plan for plan in plans if plan])
-        bundle.mkdir(parents=True, exist_ok=True)
+        bundle.open()
         supply = Supply(workspace.store, dispatcher, tracker, running.enter_context(closing(Claims(out))))
         if tracker.to_train:
             checkpoints.sweep()
@@ -87,10 +94,10 @@ def run(request: Request) -> Outcome:
                 raise dispatcher.fault
             with suppress(CancelledError):
                 results.append(future.result())
-                write_result(bundle, results[-1])
-        settle(bundle, results, {cell.experiment.stem for cell in workspace.cells})
+                bundle.add(results[-1])
+        bundle.prune({cell.experiment.stem for cell in workspace.cells})
         counts = {name: supply.counts[name] for name in ("trained", "reused", "failed")}
-        return Outcome(out, bundle, **counts, unfinished=len(workspace.selected) - len(results))
+        return Outcome(out, bundle.path, **counts, unfinished=len(workspace.selected) - len(results))
 
 
 def _start(dispatcher: Dispatcher, request: Request, running: ExitStack) -> None:

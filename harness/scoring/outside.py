@@ -1,10 +1,12 @@
 """Makes a result of predictions that the harness did not train."""
 
+import os
 from pathlib import Path
 
 from harness.bundle import OUTSIDE, Experiment, Result, write_result
 from harness.entries import EntryCard
 from harness.errors import InputError
+from harness.generated import is_plain_file
 from harness.interface import Array
 from harness.matrix import Limits, Search
 from harness.scoring.assessment import with_scores
@@ -19,11 +21,16 @@ from harness.trial import ExactProbabilities, Trial
 def add_to_bundle(bundle: Path, result: Result) -> Path:
     """No store holds these predictions, so other ones of the same name and seed are not written over."""
     path, experiment = bundle / result.file_name, result.experiment
-    if path.exists() and read_record(path, Result).seal != result.seal:
-        raise InputError(
-            f"{path} has other predictions of {experiment.entry} with seed {experiment.seed}. "
-            "Give another --seed or --name, or delete it."
-        )
+    if os.path.lexists(path):
+        if not is_plain_file(path):
+            raise InputError(f"{path} is a link or a folder, and would be lost. Move it, or give another --bundle.")
+        if (known := read_record(path, Result)).seal != result.seal:
+            raise InputError(
+                f"{path} has other predictions of {experiment.entry} with seed {experiment.seed}. "
+                "Give another --seed or --name, or delete it."
+            )
+        words = {"credit": result.credit or known.credit, "description": result.description or known.description}
+        result = result.model_copy(update=words)
     write_result(bundle, result)
     return path
 

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pandas as pd
@@ -163,13 +164,39 @@ def test_shards_cover_a_matrix_once_and_their_bundles_merge(cli, write, tmp_path
         assert problem in cli("plan", "m.yaml", "--shard", shard, code=2)["error"]
 
 
-def test_a_run_keeps_the_results_that_were_scored_into_its_bundle(cli, write, tmp_path, make_result, noisy):
+def test_a_run_keeps_and_shows_the_results_that_were_put_into_its_bundle(cli, write, tmp_path, make_result, noisy):
     write("m.yaml", "{synthetic: true, tracks: lung, entries: area, limits: {folds: 1}}")
-    bundle = tmp_path / "runs/m/bundle"
-    write_result(bundle, make_result("lung", "theirs", noisy(1), entry_source=OUTSIDE))
+    bundle, notes = tmp_path / "runs/m/bundle", write("runs/m/bundle/notes.json", "[]")
+    write_result(bundle, make_result("lung", "scored", noisy(1), entry_source=OUTSIDE))
     write_result(bundle, make_result("lung", "prior", noisy(1)))
     cli("run", "m.yaml")
-    assert {result.experiment.entry for result in read_bundle(bundle)} == {"area", "theirs"}
+    assert set(rows(tmp_path / "runs/m")) == {"lung/area", "lung/prior", "lung/scored"}
+    assert notes.read_text() == "[]"
+
+
+def test_a_clash_of_names_is_refused_before_any_work(cli, write, tmp_path):
+    write("m.yaml", "{synthetic: true, tracks: lung, entries: area}")
+    mine = write("runs/m/leaderboard/trials.csv", "mine")
+    assert "trials.csv would be lost" in cli("run", "m.yaml", code=2)["error"]
+    assert set((tmp_path / "runs/m").rglob("*")) == {mine, mine.parent}
+
+
+def test_different_matrices_share_a_folder_at_once(cli, entry, write, tmp_path):
+    # No trial ends before both runs have begun one.
+    meet = f"""
+    Path("{tmp_path}", f"{{psutil.Process().ppid()}}.pid").touch()
+    while len(list(Path("{tmp_path}").glob("*.pid"))) < 2:
+        time.sleep(0.02)
+"""
+    pause = '\n    time.sleep(float(os.environ.get("PAUSE", 0)))\n'
+    entry("tuned", "import psutil\nfrom pathlib import Path\n" + TUNED.replace(pause, meet))
+    for name, grey in [("a", 150), ("b", 170)]:
+        grid = f"search: grid, hyperparameters: {{grey: [160, {grey}], c: 1}}"
+        write(f"{name}.yaml", f"{{synthetic: true, tracks: lung, entries: tuned, limits: {{folds: 1}}, {grid}}}")
+    with ThreadPoolExecutor(2) as threads:
+        answers = list(threads.map(lambda name: cli("run", f"{name}.yaml", "--out", "shared"), "ab"))
+    assert sum(answer["trained"] for answer in answers) == 3
+    assert len(read_bundle(tmp_path / "shared/bundle")) == 2
 
 
 def test_a_run_of_too_many_trials_is_refused(cli, write):
