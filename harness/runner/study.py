@@ -8,14 +8,24 @@ from typing import Protocol
 from harness.errors import InputError, some
 from harness.files import derive_seed
 from harness.interface import Values
+from harness.matrix import Search
 from harness.runner.expand import Cell
 from harness.scoring.metrics import best_trial, score_trial
-from harness.search.space import History, Space
+from harness.search.listing import list_points
+from harness.search.space import DynamicSpace, History, Space
 from harness.tasks import TRACKS
 from harness.tasks.splits import Round, Split
 from harness.trial import Trial, TrialSpec
 
 MOST_TRIALS_A_SEARCH = 10_000
+_TOO_MANY = f"search: it passes the limit of {MOST_TRIALS_A_SEARCH:,} trials. Narrow it."
+
+
+def most_points(search: Search) -> int:
+    """A space with no more points than this is tried whole."""
+    if (search.trials or 0) > MOST_TRIALS_A_SEARCH:
+        raise InputError(_TOO_MANY)
+    return 0 if search.method == "none" else search.trials or MOST_TRIALS_A_SEARCH
 
 
 @dataclass(frozen=True)
@@ -62,24 +72,27 @@ class Study:
             if idle := sorted(experiment.hyperparameters.keys() - space.defaults().keys()):
                 raise InputError(f"hyperparameters: {some(idle)} is inactive. Set the one it is conditional on too.")
             return [space.defaults()]
-        if search.method == "grid" and space.continuous:
+        listing = space.listing if isinstance(space, DynamicSpace) else list_points(space.trace, most_points(search))
+        if search.method == "grid" and listing.continuous:
             raise InputError(
-                f"hyperparameters: a grid needs a list of values for {some(space.continuous)} of {experiment.entry}."
+                f"hyperparameters: a grid needs a list of values for {some(listing.continuous)} of {experiment.entry}."
             )
-        budget = search.trials or MOST_TRIALS_A_SEARCH
-        points = space.grid(most=min(budget, MOST_TRIALS_A_SEARCH))
-        if budget > MOST_TRIALS_A_SEARCH or (points is None and search.method == "grid"):
-            raise InputError(f"search: it passes the limit of {MOST_TRIALS_A_SEARCH:,} trials. Narrow it.")
-        return points
+        if search.method == "grid" and listing.points is None:
+            raise InputError(_TOO_MANY)
+        return listing.points
 
     @property
     def budget(self) -> int:
         return len(self.known_points) if self.known_points else self.cell.experiment.search.trials or 0
 
     @property
+    def _has_one_point(self) -> bool:
+        return len(self.known_points or []) == 1
+
+    @property
     def searches(self) -> list[Round]:
         """Its rounds. With nothing to choose they are one, so that all folds can be trained together."""
-        if not (self.known_points and self.budget == 1):
+        if not self._has_one_point:
             return self.rounds
         return [Round(self.rounds[0].search, [split for round_ in self.rounds for split in round_.evaluation])]
 
@@ -87,13 +100,13 @@ class Study:
         """The split of each trial that it will ask for."""
         splits = []
         for round_ in self.rounds:
-            searched = [round_.search] * self.budget if self.budget > 1 else []
+            searched = [] if self._has_one_point else [round_.search] * self.budget
             splits += searched + [split for split in round_.evaluation if not (searched and split == round_.search)]
         return splits
 
     def conduct(self, round_: Round, evaluate: Evaluate, suggest: Suggest) -> tuple[list[Trial], list[Trial]]:
         """The search's trials and the winner's. There is no winner if every trial failed."""
-        if self.known_points and self.budget == 1:
+        if self.known_points and self._has_one_point:
             return [], evaluate([(self.known_points[0], split) for split in round_.evaluation])
         tried: list[Trial] = []
         history: History = []

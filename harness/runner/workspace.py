@@ -1,7 +1,7 @@
 """What planning and running share: a matrix's studies, its output folder and its workers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,10 @@ from harness.runner.expand import expand, located, select, shard
 from harness.runner.study import Study
 from harness.runner.surveys import survey
 from harness.runner.workers import Workers
-from harness.search.space import History, Space
+from harness.search.space import DynamicSpace, History, Space
 from harness.store import Store, recall, remember
 from harness.tasks import TRACKS
-from harness.training.backends import choose_engine
+from harness.training.backends import NO_GPU, choose_engine, environment
 
 MOST_TRIALS = 100_000
 # Oracles need Keras but no device, and it starts sooner on JAX.
@@ -82,14 +82,19 @@ class Workspace:
     def suggest(self, method: str, space: Space, seed: int, history: History, count: int) -> list[Values]:
         """Answers are stored, so that a resumed search retraces its steps at no cost and on any machine."""
         arguments = method, space, seed, history, count
-        if (points := self.stored_suggestion(*arguments)) is None:
-            log = cache_folder() / "oracle.log"
-            points = self.workers.call(_ORACLE, "harness.search.oracles:suggest", arguments, log, trials=0)
+        points: list[Values] | None = recall(self._suggestions, _question(*arguments))
+        if points is None:
+            # Building an entry needs its backend, but must leave the GPU to the trials.
+            settings = environment(self.engine.backend) | NO_GPU if isinstance(space, DynamicSpace) else _ORACLE
+            earlier, log = self.stored_suggestion(*arguments), cache_folder() / "oracle.log"
+            points = self.workers.call(settings, "harness.search.oracles:suggest", (*arguments, earlier), log, trials=0)
             remember(self._suggestions, _question(*arguments), points)
         return points
 
     def stored_suggestion(self, method: str, space: Space, seed: int, history: History, count: int) -> Any:
-        return recall(self._suggestions, _question(method, space, seed, history, count))
+        """Release 0.3 took every space for a static one. `suggest` checks such an answer before it is used."""
+        questions = [_question(method, view, seed, history, count) for view in (space, Space(space.dimensions))]
+        return recall(self._suggestions, questions[0]) or recall(self._suggestions, questions[1])
 
     @property
     def _suggestions(self) -> Path:
@@ -97,4 +102,9 @@ class Workspace:
 
 
 def _question(method: str, space: Space, seed: int, history: History, count: int) -> str:
-    return digest(method, [(one.kind, one.config) for one in space.dimensions], seed, history, count)
+    question = digest(
+        method, [(dimension.kind, dimension.config) for dimension in space.dimensions], seed, history, count
+    )
+    if isinstance(space, DynamicSpace):
+        return digest(question, space.source.entry_source, asdict(space.source.task), space.source.overrides)
+    return question

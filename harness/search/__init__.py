@@ -1,1 +1,1 @@
-"""Search spaces, and the Keras Tuner oracles that suggest points in them."""
+"""Search spaces, and the oracles that suggest points in them."""

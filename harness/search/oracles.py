@@ -1,64 +1,85 @@
-"""Asks a fresh, seeded Keras Tuner oracle for the next points, after replaying the scores so far."""
+"""Asks a fresh, seeded oracle for the next points, after telling it the scores so far. It runs in a worker."""
 
-import tempfile
-from copy import deepcopy
-from typing import Any
+import random
+from itertools import chain
+from itertools import count as counter
 
-import keras_tuner
-from keras_tuner.engine.trial import Trial
+from harness.interface import Value, Values
+from harness.search import tpe
+from harness.search.bayesian import BayesianOracle
+from harness.search.building import Builder, builder_of
+from harness.search.listing import walk
+from harness.search.space import Choose, Dimension, DynamicSpace, History, Space, Tracer, point_of
+from harness.search.unit import axis_of, value_at
 
-from harness.interface import Values
-from harness.search.space import History, Space
-from harness.search.tpe import TpeOracle
-
-_OBJECTIVE = keras_tuner.Objective("score", "max")
-
-
-class _Unrepeating(keras_tuner.Oracle):
-    """Adaptive oracles return to points they have tried. A random untried one teaches them more."""
-
-    def populate_space(self, trial_id: str) -> dict[str, Any]:
-        answer: dict[str, Any] = super().populate_space(trial_id)
-        if answer["values"] is not None and self._duplicate(answer["values"]):
-            answer["values"] = self._random_values()
-            answer["status"] = "STOPPED" if answer["values"] is None else "RUNNING"
-        return answer
+# After so many random points that were all tried before, the space is searched in order for one that was not.
+_MOST_COLLISIONS = 1000
 
 
-class _Bayesian(_Unrepeating, keras_tuner.oracles.BayesianOptimizationOracle):
-    def __init__(self, **settings: Any) -> None:
-        # The caller runs the random start itself, so the model takes over as soon as it has a score.
-        super().__init__(num_initial_points=1, **settings)
+def suggest(
+    method: str, space: Space, seed: int, history: History, count: int, earlier: list[Values] | None = None
+) -> list[Values]:
+    """Fewer than `count` points come back once the space runs out.
+
+    `earlier` is what was suggested for a dynamic space when it was taken for a static one. If it is sound, it stands.
+    """
+    if not isinstance(space, DynamicSpace):
+        return _suggest(method, space, space.trace, seed, history, count)
+    with builder_of(space.source) as builder:
+        if earlier and _are_sound(earlier, history, builder):
+            return earlier
+        return _suggest(method, space, builder.trace, seed, history, count)
 
 
-class _Tpe(_Unrepeating, TpeOracle):
-    pass
+def _suggest(method: str, space: Space, tracer: Tracer, seed: int, history: History, count: int) -> list[Values]:
+    scored = [(tracer(_following(point)), score) for point, score in history if score is not None]
+    axes: dict[str, Dimension] = {}
+    for dimension in chain(space.dimensions, (dimension for trace, _ in scored for dimension, _ in trace)):
+        axes.setdefault(axis_of(dimension), dimension)
+    bayesian = BayesianOracle(list(axes.values()), scored, seed) if method == "bayesian" and scored else None
+    at_random, tried = _at_random(seed), {_identity(point) for point, _ in history}
+    points: list[Values] = []
+    while len(points) < count:
+        proposed = []
+        if bayesian:
+            proposed = [tracer(bayesian.propose(at_random))]
+        elif method == "tpe":
+            proposed = [tracer(tpe.propose(list(axes.values()), scored, seed + len(history) + len(points)))]
+        # Adaptive oracles return to points that they have tried. A random untried one teaches them more.
+        drawn = (tracer(at_random) for _ in range(_MOST_COLLISIONS))
+        candidates = chain(proposed, drawn, (trace for trace, _ in walk(tracer, at_random)))
+        trace = next((trace for trace in candidates if _identity(point_of(trace)) not in tried), None)
+        if trace is None:
+            break
+        points.append(point_of(trace))
+        tried.add(_identity(points[-1]))
+        if bayesian:
+            bayesian.expect(trace)
+    return points
 
 
-_ORACLES = {"random": keras_tuner.oracles.RandomSearchOracle, "bayesian": _Bayesian, "tpe": _Tpe}
+def _at_random(seed: int) -> Choose:
+    """Draws as Keras Tuner's random oracle does, with the next seed for each value."""
+    seeds = counter(seed)
+    return lambda dimension: value_at(dimension, random.Random(next(seeds)).random())
 
 
-def suggest(method: str, space: Space, seed: int, history: History, count: int) -> list[Values]:
-    """Fewer than `count` points come back once the space runs out."""
-    # Copied because Keras Tuner rewrites the configurations that it reads.
-    declared = [{"class_name": one.kind, "config": deepcopy(one.config)} for one in space.dimensions]
-    hp = keras_tuner.HyperParameters.from_config({"space": declared, "values": {}})
-    oracle = _ORACLES[method](objective=_OBJECTIVE, max_trials=len(history) + count, hyperparameters=hp, seed=seed)
-    oracle.verbose = 0
-    # The default of 20 gives up on a small space while it still has untried points.
-    oracle._max_collisions = 10_000
-    for number, (values, score) in enumerate(history):
-        trial = Trial(hp.copy(), f"replayed-{number}", "FAILED" if score is None else "COMPLETED")
-        trial.hyperparameters.values, trial.score = dict(values), score
-        oracle.trials[trial.trial_id] = trial
-        oracle._record_values(trial)
-    with tempfile.TemporaryDirectory() as scratch:
-        oracle._set_project_dir(scratch, "oracle")
-        asked = [oracle.create_trial(f"slot-{slot}") for slot in range(count)]
-    # Oracles return NumPy numbers, and 0 or 1 for a choice between booleans.
-    kinds = {one.name: one.value_type for one in space.dimensions}
-    return [
-        {name: kinds[name](value) for name, value in trial.hyperparameters.values.items()}
-        for trial in asked
-        if trial.status == "RUNNING"
-    ]
+def _following(point: Values) -> Choose:
+    return lambda dimension: point[dimension.name] if dimension.offers(point.get(dimension.name)) else dimension.default
+
+
+def _identity(point: Values) -> frozenset[tuple[str, Value]]:
+    """The same for points that differ by a rounding error."""
+    return frozenset((name, f"{value:.12g}" if isinstance(value, float) else value) for name, value in point.items())
+
+
+def _are_sound(points: list[Values], history: History, builder: Builder) -> bool:
+    """Whether they are untried, and hold just what the entry asks for. It may stop asking where it cannot be built."""
+    if len({_identity(point) for point in points} - {_identity(point) for point, _ in history}) < len(points):
+        return False
+    for point in points:
+        trace = builder.trace(_following(point))
+        asked = point_of(trace)
+        if not (asked == point or (builder.fails(trace) and asked.items() <= point.items())):
+            return False
+    return True

@@ -1,12 +1,14 @@
 """An entry's hyperparameters as plain data, so that planning needs no Keras."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from harness.errors import InputError, unknown
-from harness.interface import Value, Values
+from harness.interface import TaskInfo, Value, Values
 
 # The points tried so far, each with its score, or None if it failed.
 History: TypeAlias = list[tuple[Values, float | None]]
@@ -24,7 +26,22 @@ class Dimension:
 
     @property
     def value_type(self) -> type[Value]:
-        return float if self.kind == "Float" else type(self.default)
+        return {"Float": float, "Int": int}.get(self.kind) or type((self.values or [self.default])[0])
+
+    @property
+    def is_range(self) -> bool:
+        return self.kind in ("Float", "Int")
+
+    def offers(self, value: object) -> bool:
+        """Whether it is one of the values, but for a rounding error."""
+        if type(value) is not self.value_type:
+            return False
+        if not (self.is_range and isinstance(value, int | float)):
+            return value in (self.values or [])
+        low, high = self.config["min_value"], self.config["max_value"]
+        if self.values is None and low <= value <= high:
+            return True
+        return any(math.isclose(value, float(known), abs_tol=1e-15) for known in self.values or (low, high))
 
     def is_active(self, point: Values) -> bool:
         parents = (condition["config"] for condition in self.config["conditions"])
@@ -39,6 +56,14 @@ class Dimension:
         default = self.default if self.default in values else values[0]
         return replace(self, kind="Choice", config=shared | {"values": values}, default=default, values=values)
 
+    def fitting(self, given: list[Value]) -> list[Value]:
+        """Those that it can take. Another declaration of its name may take the rest."""
+        values = []
+        for value in given:
+            with suppress(InputError):
+                values.append(self._typed(value))
+        return values
+
     def _typed(self, value: Value) -> Value:
         kind = self.value_type
         if kind is str and self.kind != "Fixed" and value not in (self.values or []):
@@ -50,42 +75,84 @@ class Dimension:
         raise InputError(f"hyperparameters.{self.name}: expected {wanted}, not {given}.")
 
 
+Choose: TypeAlias = Callable[[Dimension], Value]
+# What an entry asked for at one point, in order, and the values that it got.
+Trace: TypeAlias = list[tuple[Dimension, Value]]
+# Goes through an entry's declarations, and has each one's value chosen.
+Tracer: TypeAlias = Callable[[Choose], Trace]
+
+
+def point_of(trace: Trace) -> Values:
+    return {dimension.name: value for dimension, value in trace}
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a worker needs to build an entry as a matrix configures it."""
+
+    folder: Path
+    entry_source: str
+    task: TaskInfo
+    overrides: dict[str, list[Value]]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A space's points, up to some number of them."""
+
+    # None if there are more.
+    points: list[Values] | None
+    # The names of the continuous ranges that were met.
+    continuous: list[str]
+
+
 @dataclass(frozen=True)
 class Space:
+    """A static space: its dimensions and their conditions describe it whole."""
+
     dimensions: list[Dimension]
 
-    def narrowed(self, overrides: dict[str, list[Value]]) -> Self:
-        return type(self)(
-            [one.narrowed(overrides[one.name]) if one.name in overrides else one for one in self.dimensions]
-        )
+    def narrowed(self, overrides: dict[str, list[Value]]) -> "Space":
+        return Space([old.narrowed(overrides[old.name]) if old.name in overrides else old for old in self.dimensions])
+
+    def narrowed_where_possible(self, overrides: dict[str, list[Value]]) -> "Space":
+        """Each dimension gets those of its name's values that it can take, if there are any."""
+        fitting = [(old, old.fitting(overrides.get(old.name, []))) for old in self.dimensions]
+        return Space([old.narrowed(values) if values else old for old, values in fitting])
 
     @property
     def names(self) -> list[str]:
         return list(dict.fromkeys(dimension.name for dimension in self.dimensions))
 
-    @property
-    def continuous(self) -> list[str]:
-        return [dimension.name for dimension in self.dimensions if dimension.values is None]
-
     def defaults(self) -> Values:
+        return point_of(self.trace(lambda dimension: dimension.default))
+
+    def trace(self, choose: Choose) -> Trace:
+        trace: Trace = []
         point: Values = {}
         for dimension in self.dimensions:
-            if dimension.is_active(point):
-                point.setdefault(dimension.name, dimension.default)
-        return point
+            if dimension.name not in point and dimension.is_active(point):
+                point[dimension.name] = choose(dimension)
+                trace.append((dimension, point[dimension.name]))
+        return trace
 
-    def grid(self, most: int) -> list[Values] | None:
-        """Every point, in order of declaration; None if there are more than `most`."""
-        points = list(islice(self._walk({}, 0), most + 1)) if not self.continuous else None
-        return points if points is not None and len(points) <= most else None
 
-    def _walk(self, point: Values, depth: int) -> Iterator[Values]:
-        if depth == len(self.dimensions):
-            yield point
-            return
-        dimension = self.dimensions[depth]
-        if dimension.name in point or not dimension.is_active(point):
-            yield from self._walk(point, depth + 1)
-            return
-        for value in dimension.values or []:
-            yield from self._walk(point | {dimension.name: value}, depth + 1)
+@dataclass(frozen=True)
+class DynamicSpace(Space):
+    """What the entry declares may depend on the values that it gets, so each point is found by building it.
+
+    `dimensions` holds only the first declaration that was seen of each name in each scope.
+    """
+
+    source: Source
+    default_point: Values
+    known_names: list[str]
+    # Of as many points as the experiment's search may try.
+    listing: Listing
+
+    @property
+    def names(self) -> list[str]:
+        return self.known_names
+
+    def defaults(self) -> Values:
+        return dict(self.default_point)

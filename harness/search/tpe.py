@@ -1,48 +1,38 @@
-"""The tree-structured Parzen estimator, the thesis' search method, as a Keras Tuner oracle."""
+"""The tree-structured Parzen estimator, the thesis' search method, from Optuna."""
 
-from typing import Any
-
-import keras_tuner
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
-from optuna.study import StudyDirection
+
+from harness.interface import Value
+from harness.search.space import Choose, Dimension, Trace
+from harness.search.unit import axis_of, position_of, value_at
 
 
-class TpeOracle(keras_tuner.Oracle):
-    """Optuna's sampler does the modelling. Ranges are handed to it as Keras Tuner's unit interval,
-    which carries their steps and logarithmic scales."""
+def propose(axes: list[Dimension], scored: list[tuple[Trace, float]], seed: int) -> Choose:
+    names = {axis_of(dimension): str(index) for index, dimension in enumerate(axes)}
+    sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=1)
+    study = optuna.create_study(sampler=sampler, direction="maximize")
+    study.add_trials([_told(trace, score, names) for trace, score in scored])
+    asked = study.ask()
 
-    def populate_space(self, trial_id: str) -> dict[str, Any]:
-        sampler = optuna.samplers.TPESampler(seed=self.seed + len(self.trials), n_startup_trials=1)
-        direction = StudyDirection.MAXIMIZE if self.objective.direction == "max" else StudyDirection.MINIMIZE
-        study = optuna.create_study(sampler=sampler, direction=direction)
-        study.add_trials([self._told(trial) for trial in self.trials.values() if trial.status == "COMPLETED"])
-        asked = study.ask()
-        point = keras_tuner.HyperParameters()
-        for index, hp in enumerate(self.hyperparameters.space):
-            point.merge([hp])
-            if point.is_active(hp):
-                point.values[hp.name] = (
-                    hp.prob_to_value(asked.suggest_float(str(index), 0, 1))
-                    if _is_range(hp)
-                    else asked.suggest_categorical(str(index), list(hp.values))
-                )
-        return {"status": "RUNNING", "values": point.values}
+    def choose(dimension: Dimension) -> Value:
+        name = names.setdefault(axis_of(dimension), str(len(names)))
+        if dimension.is_range:
+            return value_at(dimension, asked.suggest_float(name, 0, 1))
+        values = dimension.values or []
+        return values[asked.suggest_categorical(name, range(len(values)))]
 
-    def _told(self, trial: Any) -> optuna.trial.FrozenTrial:
-        params: dict[str, Any] = {}
-        distributions: dict[str, BaseDistribution] = {}
-        # Keyed by position, because conditional hyperparameters may share a name.
-        for index, hp in enumerate(self.hyperparameters.space):
-            if trial.hyperparameters.is_active(hp):
-                value = trial.hyperparameters.values[hp.name]
-                params[str(index)], distributions[str(index)] = (
-                    (min(max(hp.value_to_prob(value), 0), 1), FloatDistribution(0, 1))
-                    if _is_range(hp)
-                    else (value, CategoricalDistribution(list(hp.values)))
-                )
-        return optuna.trial.create_trial(params=params, distributions=distributions, value=trial.score)
+    return choose
 
 
-def _is_range(hp: Any) -> bool:
-    return hasattr(hp, "max_value")
+def _told(trace: Trace, score: float, names: dict[str, str]) -> optuna.trial.FrozenTrial:
+    params: dict[str, Value] = {}
+    distributions: dict[str, BaseDistribution] = {}
+    for dimension, value in trace:
+        name = names[axis_of(dimension)]
+        if dimension.is_range:
+            params[name], distributions[name] = position_of(dimension, value), FloatDistribution(0, 1)
+        else:
+            values = dimension.values or []
+            params[name], distributions[name] = values.index(value), CategoricalDistribution(range(len(values)))
+    return optuna.trial.create_trial(params=params, distributions=distributions, value=score)

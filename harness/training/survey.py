@@ -2,33 +2,30 @@
 
 import math
 import traceback
-from itertools import islice
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import keras
-import keras_tuner
 
 from harness.errors import summary
 from harness.interface import Recipe, TaskInfo, Value, Values
 from harness.training import entry_code
-
-# A range with more steps than this is as good as continuous.
-_MOST_VALUES = 10_000
+from harness.training.declarations import declares_statically
+from harness.training.hyperparameters import HyperParameters, describe
 
 
 def survey(folder: Path, source: str, task: TaskInfo, overrides: dict[str, list[Value]]) -> dict[str, Any]:
     """Varies one hyperparameter at a time, because each value may lead `build` to declare others."""
     dimensions: dict[str, dict[str, Any]] = {}
-    varied, costs, errors = set(), [], []
+    varied, declarations, costs, errors = set(), set(), [], []
     points: list[Values] = [{name: values[0] for name, values in overrides.items()}]
     with entry_code.loaded(folder, source) as module:
         for point in points:
-            hp = keras_tuner.HyperParameters()
-            hp.values = dict(point)
+            hp = HyperParameters(point)
             try:
                 costs.append(_cost(*entry_code.build(module, hp, task)))
+                declarations.add(repr(hp.get_config()["space"]))
             except Exception as error:  # One bad point is a failed trial, not a failed entry.
                 traceback.print_exc()
                 errors.append(summary(error))
@@ -40,11 +37,15 @@ def survey(folder: Path, source: str, task: TaskInfo, overrides: dict[str, list[
                     others = overrides.get(declared.name) or _probes(declared, dimension["values"])
                     points += [point | {declared.name: value} for value in others if value != hp.values[declared.name]]
             keras.backend.clear_session(free_memory=False)
+        # Keras Tuner's oracles lost values of a name with two scopes, so what they once suggested needs checking.
+        names_differ = len({dimension["name"] for dimension in dimensions.values()}) == len(dimensions)
+        static = len(declarations) == 1 and names_differ and declares_statically(module)
     if not costs:
         return {"dimensions": list(dimensions.values()), "error": errors[0]}
     flop, widths, recipes = zip(*costs, strict=True)
     return {
         "dimensions": list(dimensions.values()),
+        "static": static,
         "flop": fmean(flop),
         "default_flop": flop[0],
         "batch_size": recipes[0].batch_size,
@@ -54,25 +55,11 @@ def survey(folder: Path, source: str, task: TaskInfo, overrides: dict[str, list[
     }
 
 
-def describe(declared: Any) -> dict[str, Any]:
-    continuous = isinstance(declared, keras_tuner.engine.hyperparameters.Float) and declared.step is None
-    values = [] if continuous else list(islice(declared.values, _MOST_VALUES + 1))
-    if isinstance(declared, keras_tuner.engine.hyperparameters.Int) and declared.step is None:
-        values = list(range(declared.min_value, declared.max_value + 1)[: _MOST_VALUES + 1])
-    return {
-        "name": declared.name,
-        "kind": type(declared).__name__,
-        "config": declared.get_config(),
-        "default": declared.default,
-        "values": values if 0 < len(values) <= _MOST_VALUES else None,
-    }
-
-
 def _probes(declared: Any, values: list[Value] | None) -> list[Value]:
     """Every choice, but only the ends of a long range."""
     if values is not None and (len(values) <= 8 or not hasattr(declared, "max_value")):
         return values
-    return [declared.min_value, declared.max_value]
+    return [values[0], values[-1]] if values else [declared.min_value, declared.max_value]
 
 
 def _cost(model: Any, recipe: Recipe) -> tuple[int, int, Recipe]:

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from harness.errors import InputError
+from harness.search.listing import list_points
 from harness.search.oracles import suggest
 from harness.search.space import Dimension, Space
-from harness.training.survey import describe
+from harness.training.hyperparameters import describe
 
 
 def space_of(declare):
@@ -78,10 +79,10 @@ def test_the_grid_is_keras_tuners(tmp_path):
     hp = keras_tuner.HyperParameters()
     declare(hp)
     Recorder(hyperparameters=hp, directory=str(tmp_path)).search()
-    ours = space_of(declare).grid(most=12)
+    ours = list_points(space_of(declare).trace, 12).points
     assert len(ours) == 12
     assert {frozenset(point.items()) for point in ours} == {frozenset(point.items()) for point in theirs}
-    assert space_of(declare).grid(most=11) is None
+    assert list_points(space_of(declare).trace, 11).points is None
 
 
 def test_a_matrix_narrows_the_space():
@@ -90,7 +91,16 @@ def test_a_matrix_narrows_the_space():
         {"bias": False, "units": 100, "rate": 1.0, "fixed": "same", "kind": "plain"}
     )
     drawn = suggest("random", space, 1, [], 9)
-    assert sorted(map(json.dumps, drawn)) == sorted(map(json.dumps, space.grid(most=4)))
+    assert sorted(map(json.dumps, drawn)) == sorted(map(json.dumps, list_points(space.trace, 4).points))
     for overrides, words in [({"kind": ["depe"]}, "Did you mean 'deep'"), ({"units": [1.5]}, "a whole number")]:
         with pytest.raises(InputError, match=words):
             space_of(mixed).narrowed(overrides)
+
+
+def test_random_points_are_keras_tuners(tmp_path):
+    hp = keras_tuner.HyperParameters()
+    mixed(hp)
+    oracle = keras_tuner.oracles.RandomSearchOracle("loss", max_trials=9, seed=7, hyperparameters=hp)
+    oracle._set_project_dir(tmp_path, "oracle")
+    expected = [oracle.create_trial(str(number)).hyperparameters.values for number in range(9)]
+    assert suggest("random", space_of(mixed), 7, [], 9) == expected

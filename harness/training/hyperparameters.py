@@ -1,0 +1,92 @@
+"""The `hp` that entries are built with, and Keras Tuner's ranges with their rounding errors corrected."""
+
+import json
+import math
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+import keras_tuner
+from keras_tuner.engine import hyperparameters as kinds
+
+from harness.interface import Value, Values
+
+# A range with more steps than this is as good as continuous.
+_MOST_VALUES = 10_000
+
+
+class HyperParameters(keras_tuner.HyperParameters):
+    """Gives the entry the values of a point. `choose` supplies any other that it asks for, from its description."""
+
+    def __init__(self, point: Values | None = None, choose: Callable[[dict[str, Any]], Value] | None = None) -> None:
+        super().__init__()
+        self.values, self._choose = dict(point or {}), choose
+
+    def Choice(self, name: str, values: Any, *args: Any, **kwargs: Any) -> Any:
+        # Keras Tuner turns a choice between booleans into 1 and 0, which scikit-learn refuses.
+        value = super().Choice(name, values, *args, **kwargs)
+        return bool(value) if value is not None and isinstance(values[0], bool) else value
+
+    def _retrieve(self, hp: Any) -> Any:
+        if self._choose and hp.name not in self.values and self.is_active(hp):
+            self._validate_name(hp.name)
+            self.values[hp.name] = self._choose(describe(hp))
+        return super()._retrieve(hp)
+
+
+class _Float(kinds.Float):
+    """Keras Tuner's `Float(0, 0.5, step=0.1)` holds 0.30000000000000004 and stops at 0.4."""
+
+    def _get_n_values(self) -> int:
+        if self.sampling != "linear":
+            return int(super()._get_n_values())
+        return int((self.max_value - self.min_value) / self.step + 1e-8) + 1
+
+    def _get_value_by_index(self, index: int) -> float:
+        value: float = super()._get_value_by_index(index)
+        scale = value if self.sampling == "log" else max(abs(self.min_value), abs(self.max_value), self.step)
+        for tidy in (self.min_value, self.max_value, round(value, 11 - math.floor(math.log10(scale)))):
+            # Only a rounding error is removed: a step of 1/3 keeps all its digits.
+            if abs(tidy - value) <= 16 * math.ulp(scale):
+                return float(tidy) + 0.0
+        return value
+
+    def _to_prob_with_step(self, value: float) -> float:
+        if self.sampling != "linear":
+            return float(super()._to_prob_with_step(value))
+        return float(round((value - self.min_value) / self.step) + 0.5) / self._get_n_values()
+
+
+class _Int(kinds.Int):
+    """Keras Tuner's `Int` yields floats on a logarithmic scale."""
+
+    def _get_value_by_index(self, index: int) -> int:
+        return round(float(super()._get_value_by_index(index)))
+
+
+def restore(kind: str, config: dict[str, Any]) -> Any:
+    """The Keras Tuner hyperparameter of a description, corrected and without its conditions."""
+    return ({"Float": _Float, "Int": _Int}.get(kind) or getattr(kinds, kind))(**config | {"conditions": []})
+
+
+def describe(declared: Any) -> dict[str, Any]:
+    """A Keras Tuner hyperparameter as plain data: the fields of `harness.search.space.Dimension`."""
+    kind, config = type(declared).__name__, declared.get_config()
+    values = list(dict.fromkeys(islice(_values(kind, restore(kind, config)), _MOST_VALUES + 1)))
+    description = {
+        "name": declared.name,
+        "kind": kind,
+        "config": config,
+        "default": declared.default,
+        "values": values if 0 < len(values) <= _MOST_VALUES else None,
+    }
+    # As it will be once it is cached: a list made by NumPy holds NumPy's floats.
+    return dict(json.loads(json.dumps(description)))
+
+
+def _values(kind: str, declared: Any) -> Any:
+    if kind == "Int" and declared.step is None:
+        return range(declared.min_value, declared.max_value + 1)
+    if kind == "Float" and declared.step is None:
+        return [declared.min_value] if declared.min_value == declared.max_value else []
+    return declared.values
