@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 from unittest.mock import patch
 
 import keras
-import keras_tuner
 import numpy as np
 import pandas as pd
 from keras.src.utils import module_utils
@@ -23,6 +22,7 @@ from harness.interface import Array, Recipe
 from harness.tasks import TASKS
 from harness.tasks.prepared import Prepared
 from harness.training import entry_code, estimators
+from harness.training.hyperparameters import HyperParameters
 from harness.training.job import Job
 from harness.training.logits import crossentropy_from_logits
 from harness.training.optimizers import make_optimizer
@@ -118,11 +118,10 @@ class Setup:
 
 
 def _build(module: ModuleType, spec: TrialSpec) -> tuple[Any, Recipe]:
-    hp = keras_tuner.HyperParameters()
-    hp.values = dict(spec.hyperparameters)
+    hp = HyperParameters(spec.hyperparameters)
     model, recipe = entry_code.build(module, hp, TASKS[spec.task].info(spec.axes))
     if unseen := sorted(hp.values.keys() - spec.hyperparameters.keys()):
-        raise ValueError(f"The search did not know of {some(unseen)}. Declare it outside any `if` or loop.")
+        raise ValueError(f"The search did not know of {some(unseen)}. Declare it by the values of `hp` alone.")
     return model, replace(recipe, epochs=min(recipe.epochs, spec.max_epochs or recipe.epochs))
 
 
