@@ -34,13 +34,20 @@ def train_built(setup: Setup, started: float, report: Report, fallback: str | No
         history = _fit(setup, training, validation, report, started)
     else:
         estimators.fit(setup.model, *training)
-    predict = partial(_predict if setup.is_keras else estimators.predict, setup.model)
-    predictions = setup.predictions(validation[0] if validation else None, predict)
+    predict_with = predict if setup.is_keras else estimators.predict
+    predictions = setup.predictions(validation[0] if validation else None, partial(predict_with, setup.model))
     ran_on = provenance(setup.model if setup.is_keras else None, fallback)
     return setup.record(predictions, history, time.perf_counter() - started, ran_on)
 
 
-def _predict(model: Any, inputs: Array) -> Array:
+def one_step_at_a_time(model: Any) -> None:
+    """Keras rounds an epoch up to a multiple of `steps_per_execution`, with batches that belong to the next."""
+    if model.steps_per_execution != 1:
+        model.steps_per_execution = 1
+        model.train_function = model.test_function = model.predict_function = None
+
+
+def predict(model: Any, inputs: Array) -> Array:
     return np.asarray(model.predict(inputs.astype(np.float32, copy=False), batch_size=64, verbose=0))
 
 
@@ -48,6 +55,7 @@ def _fit(
     setup: Setup, training: tuple[Array, Array], validation: tuple[Array, Array] | None, report: Report, started: float
 ) -> History:
     model, recipe = setup.model, setup.recipe
+    one_step_at_a_time(model)
     steps = math.ceil(len(training[0]) / recipe.batch_size)
     validation_data = None
     if validation and not setup.own_predict:
@@ -57,7 +65,7 @@ def _fit(
         # The batches are made again, since `augment` may have a state. One of them builds the variables.
         model._symbolic_build(data_batch=next(islice(stream, done * steps - 1, None)))
         resumed = {"initial_epoch": done}
-    callbacks = steering(setup, validation, partial(_predict, model))
+    callbacks = steering(setup, validation, partial(predict, model))
     journal = Journal(setup, callbacks, report, lambda: time.perf_counter() - started)
     model.fit(
         stream,

@@ -140,6 +140,15 @@ def test_at_one_width_neighbours_change_no_bit(trainer, job):
     assert (calm.predictions, calm.history) == (troubled.predictions, troubled.history)
 
 
+ON_AT_TEST_TIME = """
+    def rewired(stages):
+        x = stages[0]
+        for layer in stages[1:]:
+            x = layer(x, training=True) if isinstance(layer, layers.Dropout) else layer(x)
+        return keras.Model(stages[0], x)
+"""
+
+
 def test_only_trials_that_compile_alike_share_a_shape(trainer, job):
     def shape(code=SMALL, seed=0, fold=0, **point):
         return trainer.call("shape", job(code, seed=seed, fold=fold, point=POINT | point), "float32")
@@ -147,7 +156,8 @@ def test_only_trials_that_compile_alike_share_a_shape(trainer, job):
     usual = shape()
     assert usual.program == shape(seed=1, fold=3, rate=0.5, dropout=0.4).program
     others = [shape(filters=3), shape(dropout=0.0), shape(SMALL.replace("0.8", "0.9"))]
-    assert len({one.program for one in [usual, *others]}) == 4
+    others.append(shape(SMALL.replace("    return keras.Sequential([", ON_AT_TEST_TIME + "    return rewired([")))
+    assert len({other.program for other in [usual, *others]}) == 5
     assert shape(SMALL + "\ndef predict(model, inputs, hp, task): pass") is None
     assert shape(SMALL.replace("layers.Rescaling(1 / 255)", "layers.Conv3D(1, 1)")) is None
 
@@ -183,3 +193,26 @@ def test_a_trial_goes_on_from_a_checkpoint_as_if_it_had_never_stopped(trainer, j
     found = trainer(way, replace(whole, resume=checkpoints[-1]))
     assert (found.history, found.predictions) == (expected.history, expected.predictions)
     assert not trainer.checkpoints
+
+
+STEPS_PER_EXECUTION = """
+import keras
+from harness import Recipe
+
+def prepare(samples, hp, task):
+    return samples[:, 0]
+
+def build(hp, task):
+    model = keras.Sequential([keras.Input((12,)), keras.layers.Dense(5, "sigmoid", kernel_initializer="zeros")])
+    model.compile("sgd", "binary_crossentropy", steps_per_execution=hp.Choice("steps", [1, 8]))
+    return model
+
+def recipe(hp, task):
+    return Recipe(epochs=2, batch_size=8)
+"""
+
+
+@pytest.mark.parametrize("way", ["fast", "jax", "tensorflow"])
+def test_steps_per_execution_changes_nothing(trainer, job, way):
+    singly, grouped = (trainer(way, job(STEPS_PER_EXECUTION, "ecg", point={"steps": n}, samples=24)) for n in (1, 8))
+    assert (grouped.history, grouped.predictions) == (singly.history, singly.predictions)

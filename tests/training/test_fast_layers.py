@@ -29,7 +29,7 @@ def assert_rewriting_changes_nothing(model, x, precision="float32", within=2e-5)
 
         return jax.tree.leaves(jax.jit(jax.grad(along, wanted, has_aux=True))(weights, x))
 
-    with rewritten(model, [], None, tuple(occupancy(find_blocks(model), x).sum(axis=0)), precision):
+    with rewritten(model, {}, None, tuple(occupancy(find_blocks(model), x).sum(axis=0)), precision):
         assert "stablehlo.convolution" not in jax.jit(lambda x: model(x)).lower(x).as_text()
         found = run()
     for ours, theirs in zip(found, run(), strict=True):
@@ -109,7 +109,11 @@ def test_a_stem_ends_where_anything_else_needs_its_features():
     tapped = second[0](middle)
     model = keras.Model(image, layers.Concatenate()([layers.Flatten()(x) for x in (second[1](tapped), tapped)]))
     assert [found.pool for found in find_blocks(model)] == [first[1]]
-    for opening in ([layers.Rescaling(1, 0.5), *block(2, 2, 3)], block(2, 2, 3, activation="gelu")):
+    regularised, replaced = block(2, 2, 3), block(2, 2, 3)
+    regularised[1].activity_regularizer = keras.regularizers.L2()
+    replaced[1].call = layers.AveragePooling2D(2).call
+    shifted = [layers.Rescaling(1, 0.5), *block(2, 2, 3)]
+    for opening in (shifted, block(2, 2, 3, activation="gelu"), regularised, replaced):
         assert not find_blocks(keras.Sequential([keras.Input((8, 8, 1)), *opening]))
 
 

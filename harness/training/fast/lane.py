@@ -1,9 +1,9 @@
 """One trial on the fast engine: its batches, its validation and its callbacks, as `fit` would run them."""
 
 import math
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from itertools import chain, count, islice
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import keras
@@ -11,6 +11,7 @@ import numpy as np
 
 from harness.files import digest
 from harness.interface import Array
+from harness.training import fit
 from harness.training.batches import batches, shuffled
 from harness.training.fast.feed import Batch, Feed
 from harness.training.fast.program import Logs, Program, State, keep_rates, state_of, variables
@@ -21,24 +22,32 @@ from harness.training.setup import Setup
 from harness.training.steering import steering
 from harness.trial import Trial
 
+_Item = TypeVar("_Item")
+# The program, endless training batches, and the count of samples in an epoch.
+_Source: TypeAlias = tuple[Program, Iterator[Batch], int]
+
 
 class Lane:
     """Between epochs, its state is in its own Keras model, where callbacks and hooks expect it."""
 
-    def __init__(self, setup: Setup, program: Program, feeds: MutableMapping[str, Feed], report: Report) -> None:
-        """Lanes with the same training data share it through `feeds`."""
-        self.setup, self.program, self.model = setup, program, setup.model
-        self.keep, self.size = keep_rates(self.model), setup.recipe.batch_size
+    def __init__(
+        self, setup: Setup, program_for: Callable[[Setup], Program], feeds: MutableMapping[str, Feed], report: Report
+    ) -> None:
+        """`program_for` is called once the model is built. Lanes with the same training data share it in `feeds`."""
+        self.setup, self.model, self.size = setup, setup.model, setup.recipe.batch_size
         self.step, self.seconds = 0, 0.0
-        self.batches, self.example, samples = self._augmented() if setup.augment else self._resident(feeds)
-        self.steps = math.ceil(samples / self.size)
-        build(self.model, self.example)
+        self.program, stream, samples = (
+            self._augmented(program_for) if setup.augment else self._resident(program_for, feeds)
+        )
+        self.example, self.batches = _peek(stream)
+        self.keep, self.steps = keep_rates(self.model), math.ceil(samples / self.size)
         self.validation = setup.validation_data()
-        self.checks = Feed(*self.validation, program.blocks) if self.validation and not setup.own_predict else None
+        self.checks = Feed(*self.validation, self.program.blocks) if self.validation and not setup.own_predict else None
         callbacks = steering(setup, self.validation, self._predict)
         self.journal = Journal(setup, callbacks, report, lambda: self.seconds)
         self.callbacks = keras.callbacks.CallbackList([*callbacks, self.journal], model=self.model)
         self.model.stop_training = False
+        self.model.reset_metrics()  # The entry may have trained or evaluated it already.
         self.callbacks.on_train_begin()
         if setup.job.resume:
             self._catch_up()
@@ -52,20 +61,25 @@ class Lane:
     def _in_order(self, feed: Feed) -> Iterator[Batch]:
         return feed.batches(np.arange(len(feed)), self.size, self.program.pads)
 
-    def _resident(self, feeds: MutableMapping[str, Feed]) -> tuple[Iterator[Batch], Batch, int]:
-        spec, pads = self.setup.job.spec, self.program.pads
+    def _resident(self, program_for: Callable[[Setup], Program], feeds: MutableMapping[str, Feed]) -> _Source:
+        spec = self.setup.job.spec
         name = digest(spec.data, spec.split_digest, spec.axes, self.setup.recipe.balance)
-        feed = feeds[name] = feeds.get(name) or Feed(*self.setup.training_data(), self.program.blocks)
-        self.program.reserve(feed.places, self.size)
+        shared = feeds.get(name)
+        inputs, labels = shared.arrays if shared else self.setup.training_data()
+        build(self.model, inputs[: self.size], labels[: self.size])
+        program = program_for(self.setup)
+        feed = feeds[name] = shared or Feed(inputs, labels, program.blocks)
+        program.reserve(feed.places, self.size)
         orders = (shuffled(len(feed), self.setup.seed, epoch)[0] for epoch in count())
-        return _peek(chain.from_iterable(feed.batches(order, self.size, pads) for order in orders), len(feed))
+        return program, chain.from_iterable(feed.batches(order, self.size, program.pads) for order in orders), len(feed)
 
-    def _augmented(self) -> tuple[Iterator[Batch], Batch, int]:
+    def _augmented(self, program_for: Callable[[Setup], Program]) -> _Source:
         inputs, labels = self.setup.training_data()
-        made = batches(inputs, labels, self.size, self.setup.seed, self.setup.augment)
-        stream, first, samples = _peek((Batch.of(*pair, self.program.blocks) for pair in made), len(inputs))
-        self.program.reserve(first.places, self.size)
-        return stream, first, samples
+        pair, pairs = _peek(batches(inputs, labels, self.size, self.setup.seed, self.setup.augment))
+        build(self.model, *pair)
+        program = program_for(self.setup)
+        program.reserve(Batch.of(*pair, program.blocks).places, self.size)
+        return program, (Batch.of(*pair, program.blocks) for pair in pairs), len(inputs)
 
     def next_batch(self) -> Batch:
         self.step += 1
@@ -81,8 +95,7 @@ class Lane:
 
     def take_back(self, logs: Logs, state: State) -> None:
         """Stores the state in the model, and closes the epoch if this step was its last."""
-        for variable, value in zip(chain(*variables(self.model)), chain(*state), strict=True):
-            variable.assign(value)
+        _assign(chain(*variables(self.model)), chain(*state))
         if self.ended_epoch:
             logs = _numbers(logs)
             if self.checks:
@@ -99,7 +112,13 @@ class Lane:
 
     def _predict(self, inputs: Array) -> Array:
         no_labels = np.zeros((len(inputs), len(self.setup.task.classes)), np.float32)
-        return self._evaluate(Feed(inputs, no_labels, self.program.blocks))[0]
+        before = state_of(self.model)[1]
+        outputs = self._evaluate(Feed(inputs, no_labels, self.program.blocks))[0]
+        if all(np.array_equal(*pair, equal_nan=True) for pair in zip(before, state_of(self.model)[1], strict=True)):
+            return outputs
+        # It draws random numbers at test time, and which ones depends on how the samples are batched.
+        _assign(self.model.non_trainable_variables, before)
+        return fit.predict(self.model, inputs)
 
     def _evaluate(self, feed: Feed) -> tuple[Array, Logs]:
         self.model.reset_metrics()
@@ -107,19 +126,24 @@ class Lane:
         for batch in self._in_order(feed):
             output, logs, state = self.program.test(state, batch, self.keep)
             outputs.append(output)
-        for variable, value in zip(self.model.non_trainable_variables, state[1], strict=True):
-            variable.assign(value)
+        _assign(self.model.non_trainable_variables, state[1])
         return np.concatenate(outputs)[: len(feed)], _numbers(logs)
 
 
-def build(model: Any, example: Batch) -> None:
-    """Makes the variables of the optimiser and the metrics, as `fit` does on its first batch."""
-    model._symbolic_build(data_batch=(example.inputs, example.labels))
+def build(model: Any, inputs: Array, labels: Array) -> None:
+    """Makes the layers and variables that are still missing, as `fit` does on its first batch."""
+    fit.one_step_at_a_time(model)
+    model._symbolic_build(data_batch=tuple(keras.KerasTensor(np.shape(array)) for array in (inputs, labels)))
 
 
-def _peek(stream: Iterator[Batch], samples: int) -> tuple[Iterator[Batch], Batch, int]:
+def _assign(targets: Iterable[Any], values: Iterable[Any]) -> None:
+    for variable, value in zip(targets, values, strict=True):
+        variable.assign(value)
+
+
+def _peek(stream: Iterator[_Item]) -> tuple[_Item, Iterator[_Item]]:
     first = next(stream)
-    return chain([first], stream), first, samples
+    return first, chain([first], stream)
 
 
 def _numbers(logs: Logs) -> Logs:

@@ -36,12 +36,20 @@ def keep_rates(model: Any) -> Array:
     return np.array([1 - layer.rate for layer in dropouts(model)], np.float32)
 
 
+def evaluation_step(model: Any, state: State, data: tuple[Tensor, ...]) -> tuple[Tensor, Logs, list[list[Tensor]]]:
+    """Predictions, logs, and the new values of the non-trainable variables and the metrics."""
+    # Keras' test step returns no predictions, but hands them to the metrics.
+    with patch.object(model, "compute_metrics", wraps=model.compute_metrics) as compute_metrics:
+        logs, (_, *changed) = model.test_step(state, data)
+    return compute_metrics.call_args.args[2], logs, changed
+
+
 class Program:
-    """It serves every model with the same `text`. With `pads`, all its batches have one size."""
+    """It serves every built model with the same `text` and `test_text`. With `pads`, all its batches have one size."""
 
     def __init__(self, model: Any, pads: bool, precision: str) -> None:
         self.model, self.pads, self.precision = model, pads, precision
-        self.blocks = find_blocks(model)
+        self.blocks, self.dropouts = find_blocks(model), dropouts(model)
         self.capacities = (0,) * len(self.blocks)
         self._train = jax.jit(self._train_lanes, donate_argnums=0, static_argnums=2)
         self._test = jax.jit(self._test_step, static_argnums=2)
@@ -70,6 +78,11 @@ class Program:
         arguments = [self._arguments(batch, keep_rates(self.model))]
         return str(self._train.lower(state_of(self.model), arguments, self.capacities).as_text())
 
+    def test_text(self, batch: Batch) -> str:
+        weights, others, _, metrics = state_of(self.model)
+        arguments = self._arguments(batch, keep_rates(self.model))
+        return str(self._test.lower((weights, others, metrics), arguments, self.capacities).as_text())
+
     def _arguments(self, batch: Batch, keep: Array) -> _Arguments:
         self.admit(batch)
         return batch.inputs, batch.labels, np.float32(batch.real), keep
@@ -89,19 +102,17 @@ class Program:
         return step(state, *lanes) if len(lanes) == 1 else jax.vmap(step)(state, stack(lanes))
 
     def _test_step(self, state: State, arguments: _Arguments, capacities: tuple[int, ...]) -> tuple[Any, ...]:
-        # Keras' test step returns no predictions, but hands them to the metrics.
-        spy = patch.object(self.model, "compute_metrics", wraps=self.model.compute_metrics)
-        with self._rewritten(arguments, capacities) as data, spy as compute_metrics:
-            logs, (_, *changed) = self.model.test_step(state, data)
-        return compute_metrics.call_args.args[2], logs, changed
+        with self._rewritten(arguments, capacities) as data:
+            return evaluation_step(self.model, state, data)
 
     @contextmanager
     def _rewritten(self, arguments: _Arguments, capacities: tuple[int, ...]) -> Iterator[tuple[Tensor, ...]]:
         """Yields the data for one of Keras' steps."""
         inputs, labels, count, keep = arguments
         real = jnp.arange(len(inputs)) < count if self.pads else None
+        rates = dict(zip(self.dropouts, keep, strict=True))
         with ExitStack() as patches:
-            patches.enter_context(rewritten(self.model, keep, real, capacities, self.precision))
+            patches.enter_context(rewritten(self.model, rates, real, capacities, self.precision))
             if real is None:
                 yield inputs, labels
                 return

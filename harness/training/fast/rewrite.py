@@ -13,7 +13,7 @@ from harness.training.fast.convolution import convolve
 from harness.training.fast.dropout import dropout
 from harness.training.fast.pooling import pool
 from harness.training.fast.products import Tensor
-from harness.training.fast.stem import find_blocks, run_blocks
+from harness.training.fast.stem import find_blocks, is_stock, run_blocks
 
 layers = keras.layers
 _POOLS = {getattr(layers, f"{mode}Pooling{rank}D") for mode in ("Max", "Average") for rank in (1, 2, 3)}
@@ -30,44 +30,42 @@ _SAMPLE_BY_SAMPLE = tuple(
 
 def ignores_padding(model: Any) -> bool:
     """Whether rows added to fill a batch can be kept from affecting the real ones."""
+    if getattr(model, "activity_regularizer", None) is not None or "call" in vars(model):
+        return False
     if type(model) is keras.Sequential and model.built:
         return all(map(ignores_padding, model.layers))
     if type(model).__module__ == "keras.src.models.functional":
         return all(map(ignores_padding, model.operations))
     activation = getattr(model, "activation", keras.activations.linear)
-    return (
-        type(model).__module__.startswith(_SAMPLE_BY_SAMPLE)
-        and activation.__module__.startswith("keras.")
-        and model.activity_regularizer is None
-    )
+    return type(model).__module__.startswith(_SAMPLE_BY_SAMPLE) and activation.__module__.startswith("keras.")
 
 
 def dropouts(model: Any) -> list[Any]:
-    """The layers whose rates a compiled step takes as arguments."""
-    found = [layer for layer in model._flatten_layers() if type(layer) is layers.Dropout]
+    """The layers whose rates a compiled step takes as arguments. Build the model first: that may add some."""
+    found = [layer for layer in model._flatten_layers() if is_stock(layer, layers.Dropout)]
     return [layer for layer in found if 0 < layer.rate < 1 and layer.noise_shape is None]
 
 
 @contextmanager
 def rewritten(
-    model: Any, keep: Tensor, real: Tensor | None, capacities: tuple[int, ...], precision: str
+    model: Any, keep: dict[Any, Tensor], real: Tensor | None, capacities: tuple[int, ...], precision: str
 ) -> Iterator[None]:
-    """`keep` holds one minus each dropout rate, and `real` marks the rows of a padded batch that count."""
+    """`keep` maps dropout layers to one minus their rates, and `real` marks the rows of a padded batch that count."""
     changes: dict[Any, dict[str, Any]] = {}
     for layer in model._flatten_layers():
         last = getattr(layer, "data_format", None) == "channels_last"
-        if type(layer) is layers.Conv1D and last and layer.groups == 1:
+        if is_stock(layer, layers.Conv1D) and last and layer.groups == 1:
             changes[layer] = {"call": partial(_convolve, layer, precision)}
-        elif type(layer) in _POOLS and last and _tiles(layer):
+        elif is_stock(layer, *_POOLS) and last and _tiles(layer):
             changes[layer] = {"call": partial(_pool, layer)}
         elif type(layer) is layers.BatchNormalization and real is not None:
             changes[layer] = {"_moments": partial(_moments, layer, real)}
-    for index, layer in enumerate(dropouts(model)):
-        changes[layer] = {"call": partial(_dropout, layer, keep[index])}
+    for layer, share in keep.items():
+        changes[layer] = {"call": partial(_dropout, layer, share)}
     if blocks := find_blocks(model):
         for block in blocks:
-            changes[block.convolution] = changes[block.pool] = {"call": lambda x: x, "_input_spec": None}
-        changes[blocks[0].convolution] = {"call": lambda x: run_blocks(blocks, capacities, x, precision)}
+            changes[block.convolution] = changes[block.pool] = {"call": lambda inputs: inputs, "_input_spec": None}
+        changes[blocks[0].convolution] = {"call": lambda inputs: run_blocks(blocks, capacities, inputs, precision)}
     with ExitStack() as patches:
         for layer, attributes in changes.items():
             patches.enter_context(patch.dict(vars(layer), attributes))

@@ -49,6 +49,11 @@ class Block:
         return marked > 0
 
 
+def is_stock(layer: Any, *kinds: type) -> bool:
+    """Whether it computes just what one of these Keras classes does: it is no subclass, and has no `call` put in."""
+    return type(layer) in kinds and "call" not in vars(layer)
+
+
 def find_blocks(model: Any) -> list[Block]:
     """The blocks that follow the input in one unbranched line."""
     if not model.built or len(getattr(model, "inputs", ())) != 1 or None in model.inputs[0].shape[1:]:
@@ -57,7 +62,7 @@ def find_blocks(model: Any) -> list[Block]:
     while len(line[-1]._outbound_nodes) == 1 and len(line[-1]._outbound_nodes[0].operation._inbound_nodes) == 1:
         line.append(line[-1]._outbound_nodes[0].operation)
     # Blank stays blank under a mere change of scale.
-    if len(line) > 1 and type(line[1]) is keras.layers.Rescaling and not np.any(line[1].offset):
+    if len(line) > 1 and is_stock(line[1], keras.layers.Rescaling) and not np.any(line[1].offset):
         del line[1]
     blocks = []
     for convolution, pool in zip(line[1::2], line[2::2], strict=False):
@@ -69,7 +74,7 @@ def find_blocks(model: Any) -> list[Block]:
 
 def _is_simple_convolution(layer: Any) -> bool:
     return (
-        type(layer) in _CONVOLUTIONS
+        is_stock(layer, *_CONVOLUTIONS)
         and {*layer.strides, *layer.dilation_rate, layer.groups} == {1}
         and layer.data_format == "channels_last"
         and layer.activation in _RISING
@@ -78,10 +83,10 @@ def _is_simple_convolution(layer: Any) -> bool:
 
 
 def _is_simple_pool(layer: Any) -> bool:
-    return type(layer) in _POOLS and (layer.strides, layer.padding, layer.data_format) == (
-        layer.pool_size,
-        "valid",
-        "channels_last",
+    return (
+        is_stock(layer, *_POOLS)
+        and (layer.strides, layer.padding, layer.data_format) == (layer.pool_size, "valid", "channels_last")
+        and layer.activity_regularizer is None
     )
 
 
