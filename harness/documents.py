@@ -1,14 +1,14 @@
 """Reads the YAML files that users write, and reports mistakes by file and key."""
 
+import reprlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from harness.errors import InputError, unknown
+from harness.errors import InputError, some, unknown
+from harness.yaml_files import load_yaml
 
 T = TypeVar("T")
 OneOrMore = Annotated[
@@ -40,19 +40,10 @@ D = TypeVar("D", bound=Document)
 
 def read_document(path: Path, schema: type[D]) -> D:
     try:
-        # YAML 1.2 reads 1e-3 as a number and `no` as text, and refuses a repeated key.
-        return schema.model_validate(YAML(typ="safe", pure=True).load(path.read_bytes()))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}.") from error
-    except MarkedYAMLError as error:
-        line = error.problem_mark.line + 1
-        hint = "Check this line and the one above for tabs, no-break spaces and wrong indentation."
-        raise InputError(f"{path}, line {line}: not valid YAML: {error.problem}. {hint}") from error
-    except YAMLError as error:
-        raise InputError(f"{path}: not readable as YAML text. Save it as UTF-8.") from error
+        return schema.model_validate(load_yaml(path))
     except ValidationError as error:
-        problems = (f"{path}: {_place(problem['loc'])}{_explain(problem)}" for problem in error.errors())
-        raise InputError("\n".join(problems)) from error
+        problems = [f"{path}: {_place(problem['loc'])}{_explain(problem)}" for problem in error.errors()]
+        raise InputError(some(problems, most=20, separator="\n")) from error
 
 
 def _place(location: Sequence[str | int]) -> str:
@@ -61,6 +52,7 @@ def _place(location: Sequence[str | int]) -> str:
 
 
 def _explain(problem: Any) -> str:
+    given = reprlib.repr(problem["input"])
     match problem["type"]:
         case "value_error":
             return str(problem["ctx"]["error"])
@@ -71,6 +63,12 @@ def _explain(problem: Any) -> str:
         case "too_short":
             return "the list is empty."
         case "string_pattern_mismatch":
-            return f"use letters, digits, '-', '_' and '.' only, not {problem['input']!r}."
+            return f"use letters, digits, '-', '_' and '.' only, not {given}."
+        case "string_type" if isinstance(problem["input"], int | float):
+            return f"expected text, not {given}. Put quotes around it."
+        case "bool_type":
+            return f"expected true or false, not {given}."
+        case "int_type":
+            return f"expected a whole number in plain digits, without quotes, not {given}."
         case _:
-            return f"{problem['msg'][0].lower()}{problem['msg'][1:]}, not {problem['input']!r}."
+            return f"{problem['msg'][0].lower()}{problem['msg'][1:]}, not {given}."

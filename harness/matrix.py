@@ -1,6 +1,7 @@
 """The matrix file: tracks × entries × axes × search × seeds."""
 
 import math
+import reprlib
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -16,7 +17,7 @@ METHODS = ("none", "grid", "random", "bayesian", "tpe")
 
 def _scalar(given: Any) -> Value:
     if not isinstance(given, Value) or (isinstance(given, float) and not math.isfinite(given)):
-        raise ValueError(f"expected a number, a word, true or false, not {given!r}.")
+        raise ValueError(f"expected a number, a word, true or false, not {reprlib.repr(given)}.")
     return given
 
 
