@@ -14,6 +14,7 @@ import pandas as pd
 from harness.errors import InputError, some, without_secrets
 from harness.files import cache_folder, write_atomically
 from harness.interface import Array
+from harness.tasks.contents import describe_contents
 
 _MOST_SHOWN = 20
 
@@ -64,6 +65,9 @@ class Problems:
 class Reading(ABC):
     """`problems` is complete once `blocks` has been run through."""
 
+    # What a folder has to hold, in words.
+    needs: str
+
     def __init__(self, source: Source, problems: Problems) -> None:
         self.source, self.problems = source, problems
 
@@ -92,9 +96,10 @@ class Reading(ABC):
             report.append(f"These files cannot be used. Replace them, or {otherwise}:")
             report.append(_listing(damaged))
         if not found and not damaged:
+            contents = describe_contents(self.source) if isinstance(self.source, Path) else ""
             report.append(
                 f"{self.source} holds none of the {task} samples ({some(missing, most=1, separator='; ')}). "
-                f"Unzip any archives, or run {fetch}; docs/data.md has the layouts."
+                f"{contents}The task needs {self.needs}. Add them with {fetch}; docs/data.md has the layouts."
             )
         elif unaccepted:
             report.append(

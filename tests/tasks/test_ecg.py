@@ -8,7 +8,7 @@ import wfdb
 
 from harness.errors import InputError
 from harness.tasks import TASKS
-from harness.tasks.ecg.signals import LEADS
+from harness.tasks.ecg.signals import LEADS, read_any, read_usual
 from harness.tasks.ecg.tables import DATABASE, STATEMENTS, read_tables
 from harness.tasks.obtain import find_prepared, source_in
 from harness.tasks.prepared import prepare
@@ -68,6 +68,47 @@ def test_records_in_another_format_are_read_by_wfdb(few_records):
     assert prepare(ECG, few_records, partial=True) == before
 
 
+@pytest.mark.parametrize(
+    ("scale", "encoding"),
+    [
+        *((scale, "utf-8") for scale in ("1.0(0)/uV", "1/\N{MICRO SIGN}V", "1/\N{GREEK SMALL LETTER MU}V", "1000/mv")),
+        *((scale, "utf-8") for scale in ("1000000/V", "1/microvolts", "1000")),
+        ("1/\N{MICRO SIGN}V", "latin-1"),
+    ],
+)
+def test_every_sample_value_is_the_same_in_any_unit(tmp_path, scale, encoding):
+    for first in range(-32767, 32767, 12000):
+        microvolts = np.arange(first, first + 12000).clip(max=32767).reshape(1000, 12)
+        microvolts.astype("<i2").tofile(tmp_path / "r.dat")
+        lines = ["r 12 100 1000"]
+        for lead, values in zip(LEADS, microvolts.T, strict=True):
+            lines.append(f"r.dat 16 1000.0(0)/mV 16 0 {values[0]} {values.sum() % 2**16} 0 {lead}")
+        (tmp_path / "r.hea").write_text("\n".join(lines))
+        usual, sound = read_usual([f"{tmp_path}/r"])
+        (tmp_path / "r.hea").write_text("\n".join(lines).replace("1000.0(0)/mV", scale), encoding=encoding)
+        assert sound.all() and read_any(f"{tmp_path}/r").astype(np.float32).tobytes() == usual.tobytes()
+
+
+def test_a_unit_that_is_no_voltage_is_named(few_records):
+    header = few_records / "records100/00000/00003_lr.hea"
+    header.write_text(header.read_text().replace("/mV", "/mmHg"))
+    with pytest.raises(InputError, match="its unit is 'mmHg', not V, mV or uV"):
+        prepare(ECG, few_records, partial=True)
+
+
+def test_a_copy_at_500_hz_is_named(few_records):
+    (few_records / "records100").rename(few_records / "records500")
+    for path in list(few_records.rglob("*_lr.*")):
+        path.rename(path.with_name(path.name.replace("_lr", "_hr")))
+    with pytest.raises(InputError, match=r"at 500 Hz only .* records100/ .* `harness data fetch ecg`"):
+        prepare(ECG, few_records)
+
+
+def with_headers_in_microvolts(folder):
+    for path in folder.rglob("*.hea"):
+        path.write_text(path.read_text().replace("1000.0(0)/mV", "1.0(0)/uV"))
+
+
 def as_excel_saves_it(folder):
     for path in folder.glob("*.csv"):
         table = pd.read_csv(path).sample(frac=1, random_state=0)
@@ -102,7 +143,14 @@ def add_records(folder, count):
 
 @pytest.mark.parametrize(
     "change",
-    [as_excel_saves_it, with_windows_line_ends, with_records_nested, as_wget_mirrors_two_versions, as_unzipped],
+    [
+        with_headers_in_microvolts,
+        as_excel_saves_it,
+        with_windows_line_ends,
+        with_records_nested,
+        as_wget_mirrors_two_versions,
+        as_unzipped,
+    ],
 )
 def test_a_copy_as_people_keep_it_is_the_same(few_records, change):
     before = prepare(ECG, few_records, partial=True)

@@ -111,6 +111,35 @@ def test_pngs_saved_again_are_the_same(export, mode):
     assert prepare(LUNG, export, partial=True) == before
 
 
+def by_exam(export, to, cohort):
+    """As the lab also publishes it: benigno/<exam>/<nodule>/0.png."""
+    for row in cohort.itertuples():
+        label, number = row.png_folder.split("/")
+        folder = to / label / row.series_uid[-24:] / row.nodule_id
+        folder.mkdir(parents=True)
+        for index in range(row.slices):
+            shutil.copyfile(export / row.png_folder / f"{label}{number}-{index}.png", folder / f"{index}.png")
+    return to
+
+
+def test_the_export_by_exam_has_the_reference_fingerprint(real, tmp_path, empty_cache):
+    assert COHORT["crc32"].is_unique
+    assert prepare(LUNG, by_exam(real("lidc/solid-nodules"), tmp_path / "png", COHORT)).fingerprint == LUNG.fingerprint
+
+
+def test_faults_in_the_export_by_exam_are_named(real, tmp_path, empty_cache):
+    folder = by_exam(real("lidc/solid-nodules"), tmp_path / "png", COHORT[:3])
+    (folder / "plots").mkdir()
+    Image.new("RGB", (640, 480)).save(folder / "plots" / "1.png")
+    next(folder.glob("*/*/8/3.png")).unlink()
+    assert prepare(LUNG, folder, partial=True).ids.tolist() == ["LIDC-IDRI-0003-2", "LIDC-IDRI-0004-1"]
+    with pytest.raises(InputError, match=r"LIDC-IDRI-0003-1: .* the PNGs in \S+/8 "):
+        prepare(LUNG, folder)
+    next(folder.glob("*/*/9/2.png")).write_bytes(b"")
+    with pytest.raises(InputError, match=r"9/2\.png: it is not a PNG image"):
+        prepare(LUNG, folder, partial=True)
+
+
 def test_all_bad_pngs_are_named_at_once(export):
     cut, flipped, doubled = (export / "1" / f"benigno1-{index}.png" for index in range(3))
     cut.write_bytes(cut.read_bytes()[:-30])

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class EcgTask(Task):
     name = "ecg"
     folder = "ptbxl"
-    other_names = r"ptb[-_]?xl(-a-large-.*|[-_]v?\d.*|\.zip)?|ptbxl_database\.csv|physionet\.org"
+    other_names = r"(wfdb_)?ptb[-_]?xl(-a-large-.*|[-_]v?\d.*|\.zip)?|ptbxl_database\.csv|physionet\.org"
     publication = Publication(
         name="PTB-XL 1.0.3",
         size="0.5 GB, the 100 Hz records only",

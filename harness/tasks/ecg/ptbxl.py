@@ -10,8 +10,9 @@ import pandas as pd
 from harness.errors import InputError
 from harness.files import visible_files
 from harness.interface import Array
+from harness.tasks.contents import describe_contents
 from harness.tasks.ecg import signals
-from harness.tasks.ecg.tables import DATABASE, STATEMENTS, matched_to_folds, read_tables
+from harness.tasks.ecg.tables import DATABASE, matched_to_folds, read_tables
 from harness.tasks.reading import Block, Problems, Reading
 
 _RECORDS_A_BLOCK = 128
@@ -25,6 +26,8 @@ def copies_in(source: Path) -> list[Path]:
 
 
 class PtbxlReading(Reading):
+    needs = "PTB-XL 1.0.3's two tables and its 100 Hz records, records100/ (0.5 GB)"
+
     def __init__(self, source: Path, catalogue: pd.DataFrame | None) -> None:
         super().__init__(source, Problems())
         if catalogue is not None:
@@ -40,7 +43,8 @@ class PtbxlReading(Reading):
                 refusals.append(str(refusal))
         raise InputError(
             "\n".join(refusals)
-            or f"{source} has no {STATEMENTS} and {DATABASE}. Unzip PTB-XL there, or run `harness data fetch ecg`."
+            or f"{source} has no {DATABASE}. {describe_contents(source)}The task needs {self.needs}. "
+            "Add them with `harness data fetch ecg`."
         )
 
     @property

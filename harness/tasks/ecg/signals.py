@@ -21,6 +21,9 @@ _USUAL_HEADER = re.compile(
     + rb"\s*"
 )
 _MOST_HEADER_BYTES = 4096
+# By case-folded name, which makes the micro sign a Greek mu. No ECG is in megavolts.
+_MILLIVOLTS_IN = {"v": 1e3, "mv": 1.0, "uv": 1e-3, "\N{GREEK SMALL LETTER MU}v": 1e-3, "nv": 1e-6}
+_MILLIVOLTS_IN |= {"volt": 1e3, "millivolt": 1.0, "microvolt": 1e-3}
 
 
 def read_usual(records: Sequence[str]) -> tuple[Array, Array]:
@@ -51,18 +54,27 @@ def read_any(record: str) -> Array:
     header = wfdb.read_header(record)
     found = wfdb.read_record(record, layout="uniform")
     values, leads = found.signals.values, found.metadata.signals
-    names = [(lead.name.upper(), lead.units) for lead in leads]
-    wanted = [(name, "mV") for name in LEADS]
-    if (values.shape, found.metadata.fs, sorted(names)) != (SHAPE, RATE_HZ, sorted(wanted)):
-        raise ValueError("not 10 seconds of the 12 standard leads at 100 Hz, in mV")
+    names = [lead.name.upper() for lead in leads]
+    if (values.shape, found.metadata.fs, sorted(names)) != (SHAPE, RATE_HZ, sorted(LEADS)):
+        raise ValueError(
+            f"it has {len(values):,} samples at {found.metadata.fs:g} Hz of the leads {', '.join(names)}, "
+            "not 10 seconds of the 12 standard leads at 100 Hz"
+        )
     if not np.isfinite(values).all():
         raise ValueError("it has invalid samples")
     # wfdb does not compare the checksums itself.
-    for lead, stored, millivolts in zip(leads, header.signals, values.T, strict=True):
-        total = int(np.rint(millivolts * lead.adc_gain + lead.baseline).sum())
+    for lead, stored, physical in zip(leads, header.signals, values.T, strict=True):
+        total = int(np.rint(physical * lead.adc_gain + lead.baseline).sum())
         if stored.checksum is not None and (total - stored.checksum) % 2**16:
             raise ValueError(f"lead {lead.name} in the .dat file does not have the checksum in the .hea file")
-    return values[:, [names.index(name) for name in wanted]]
+    millivolts = values * [_millivolts_in(lead.units) for lead in leads]
+    return millivolts[:, [names.index(name) for name in LEADS]]
+
+
+def _millivolts_in(unit: str) -> float:
+    if not (factor := _MILLIVOLTS_IN.get(unit.casefold().removesuffix("s"))):
+        raise ValueError(f"its unit is '{unit}', not V, mV or uV")
+    return factor
 
 
 def _read_into(path: str, *buffers: bytearray | memoryview) -> int:

@@ -15,7 +15,7 @@ from harness.tasks.ecg.tracks import CLASSES, PAPER, RANKED
 
 DATABASE, STATEMENTS = "ptbxl_database.csv", "scp_statements.csv"
 _OLDER_VERSIONS = {21837: "1.0.1 or 1.0.0", 21801: "1.0.2"}
-_FIX = "Run `harness data fetch ecg` for the published files of 1.0.3."
+_FIX = "Download the published files of 1.0.3 into an empty folder, with `harness data fetch ecg --source FOLDER`."
 _LINES_ABOVE_HEADER = 20
 
 
@@ -102,7 +102,8 @@ def _classes(statements: pd.DataFrame) -> dict[str, str]:
     columns = [[cell.strip() for cell in column] for column in statements.to_numpy().T]
     for codes in columns:
         if "NORM" in codes and len(set(codes)) == len(codes):
-            return dict(zip(codes, columns[statements.columns.tolist().index("diagnostic_class")], strict=True))
+            classes = columns[statements.columns.tolist().index("diagnostic_class")]
+            return dict(zip(codes, map(str.upper, classes), strict=True))
     raise ValueError("no column has each statement's code once")
 
 

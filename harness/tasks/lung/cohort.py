@@ -1,7 +1,6 @@
 """Reads a cohort of nodules from any source: the thesis' list, or those that a rule selects."""
 
 import logging
-import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ from harness.interface import Array
 from harness.tasks.base import FOLDS
 from harness.tasks.lung.annotations import Mark
 from harness.tasks.lung.folder import FolderSource
-from harness.tasks.lung.images import Scan
+from harness.tasks.lung.images import Scan, checksum
 from harness.tasks.lung.rule import Rule, parse_rule
 from harness.tasks.lung.sources import DamagedError, LackingError, NoduleSource, Row, rows_of
 from harness.tasks.reading import Block, Problems, Reading, Source
@@ -30,10 +29,6 @@ def thesis_list() -> pd.DataFrame:
     return pd.read_csv(FOLDS / "lung-cohort.csv", dtype={"nodule_id": str, "crc32": str}, index_col="id")
 
 
-def checksum(slices: Array) -> str:
-    return f"{zlib.crc32(slices.tobytes()):08x}"
-
-
 @dataclass
 class Selection:
     rows: dict[str, dict[str, object]] = field(default_factory=dict)
@@ -43,6 +38,8 @@ class Selection:
 
 
 class CohortReading(Reading):
+    needs = "LIDC-IDRI's CT images as DICOM with its XML annotations, or the lab's PNG export"
+
     def __init__(self, source: Source, nodules: NoduleSource, rule: Rule | None) -> None:
         super().__init__(source, nodules.problems)
         self.nodules, self.rule = nodules, rule

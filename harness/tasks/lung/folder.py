@@ -13,9 +13,11 @@ from pydicom.filereader import read_partial
 from pydicom.tag import Tag
 from pydicom.uid import CTImageStorage
 
+from harness.errors import some
 from harness.files import visible_files
 from harness.interface import Array
 from harness.tasks.lung.annotations import Contour, Exam, read_exam
+from harness.tasks.lung.numbered_pngs import NUMBERED, identify
 from harness.tasks.lung.sources import File, LackingError, NoduleSource, Row
 from harness.tasks.reading import Problems
 
@@ -33,10 +35,12 @@ class FolderSource(NoduleSource):
     def __init__(self, folder: Path, listed: pd.DataFrame, problems: Problems) -> None:
         super().__init__(listed, problems)
         self._exported: dict[tuple[str, int], list[File]] = defaultdict(list)
-        self._others = []
+        self._numbered, self._others = [], []
         for path in visible_files(folder):
             if match := _EXPORTED.search(path):
                 self._exported[f"{match[1].lower()}/{int(match[2])}", int(match[3])].append(_file(path))
+            elif NUMBERED.fullmatch(path):
+                self._numbered.append(path)
             else:
                 self._others.append(path)
 
@@ -47,6 +51,9 @@ class FolderSource(NoduleSource):
         try:
             return super().slices(row)
         except LackingError as lack:
+            if not self._exported and (unmatched := self._by_checksum[1]):
+                folders = some(unmatched, most=1, separator=" ")
+                raise LackingError(f"{lack}, and the PNGs in {folders} are not all of a listed nodule's") from None
             if not (self._exported and row.png_folder):
                 raise
             stem = row.png_folder.replace("/", "")
@@ -54,7 +61,14 @@ class FolderSource(NoduleSource):
             raise LackingError(f"no {', '.join(absent)}, and {lack}") from None
 
     def _pngs(self, row: Row) -> list[list[File]]:
-        return [self._exported.get((row.png_folder, index), []) for index in range(row.slices)]
+        named = [self._exported.get((row.png_folder, index), []) for index in range(row.slices)]
+        if not all(named) and (paths := self._by_checksum[0].get(getattr(row, "crc32", ""))):
+            return [[_file(path)] for path in paths]
+        return named
+
+    @cached_property
+    def _by_checksum(self) -> tuple[dict[str, list[str]], list[str]]:
+        return identify(self._numbered, set(self.listed.get("crc32", ())), self.problems)
 
     def _read_exams(self) -> Iterator[Exam]:
         readers = dict(zip(self.listed["series_uid"], self.listed["reader_index"], strict=True))
@@ -71,6 +85,7 @@ class FolderSource(NoduleSource):
         """The CT images by UID, and the XML files. Download tools name files as they like, so content decides."""
         if len(self._others) > _FILES_WORTH_A_LINE:
             log.info("Identifying %s files", f"{len(self._others):,}")
+        self.skipped.update("folders of PNGs: not the slices of a listed nodule" for _ in self._by_checksum[1])
         images, annotations = defaultdict(list), []
         for path in self._others:
             with self.problems.noting_damage(path), Path(path).open("rb") as file:

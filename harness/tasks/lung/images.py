@@ -1,6 +1,7 @@
 """The bytes of DICOM images and of the lab's PNG slices."""
 
 import io
+import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,10 @@ def slice_of_png(content: bytes) -> Array:
     if image.mode.startswith(("I", "F")):
         raise ValueError("it has more than 8 bits a pixel")
     return np.asarray(image.convert("L"))
+
+
+def checksum(slices: Array) -> str:
+    return f"{zlib.crc32(slices.tobytes()):08x}"
 
 
 def database_png(pixels: Array) -> bytes:
