@@ -57,6 +57,9 @@ def fetch(
         str | None, Option(metavar="URL", help="A web server with a copy.", show_default="HARNESS_MIRROR_<TASK>")
     ] = None,
     rule: Rule = "",
+    replace: Annotated[
+        bool, Option("--replace", help="Move files that differ from the published ones to .replaced/.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Download what a data set lacks. Run it again to resume."""
@@ -66,7 +69,7 @@ def fetch(
     folder = _source(chosen, source, data)
     if not isinstance(folder, Path):
         raise InputError("--source is the folder to download to. Give a server to download from with --mirror.")
-    count = obtain.fetch(chosen, folder, mirror, rule)
+    count = obtain.fetch(chosen, folder, mirror, rule, replace)
     show(
         {"downloaded": count, "folder": str(folder)}, f"Files downloaded: {count:,}. The data is in {folder}.", as_json
     )
@@ -128,15 +131,15 @@ def show_data(
     from harness.tasks import get_task, overview, prepared
 
     chosen = get_task(task)
+    picture = overview.picture_path(chosen, out)
     place = _source(chosen, source, data)
     # With no choices given, this shows what a run would use.
-    last = None if source or data or rule else prepared.prepared_last(chosen)
+    last = None if source or data or rule else prepared.prepared_last(chosen) or prepared.prepare_again(chosen)
     if isinstance(place, Path):
         rule = rule or prepared.rule_of(chosen, place)
         last = None if last and last == prepared.prepared_from(chosen, place) else last
     found = last or prepared.preview(chosen, place, rule)
-    picture = out or Path("runs", f"{chosen.name}.png")
-    overview.write_picture(chosen, found, picture, list(dict.fromkeys(sample or [])))
+    overview.write_picture(chosen, found, picture, sample or [])
     excluded = {} if last else overview.excluded(chosen, place, rule)
     tracks = {track.name: overview.count(chosen, track, found) for track in chosen.tracks}
 

@@ -43,6 +43,17 @@ def write_blocks(blocks: Iterable[Block], folder: Path) -> tuple[list[str], str]
     return ids, digest(ids, {name: (file.dtype, file.shape, file.hash.hexdigest()) for name, file in files.items()})
 
 
+def fingerprint_of_files(ids: list[str], folder: Path) -> str:
+    """What `write_blocks` returned, if its files are still as it wrote them."""
+    arrays = {}
+    for path in folder.glob("*.npy"):
+        array = np.load(path, mmap_mode="r")
+        with path.open("rb") as file:
+            file.seek(array.offset)
+            arrays[path.stem] = (array.dtype.str, array.shape, hashlib.file_digest(file, "sha256").hexdigest())
+    return digest(ids, arrays)
+
+
 class _GrowingArray:
     def __init__(self, file: BinaryIO, like: Array) -> None:
         self.file, self.hash = file, hashlib.sha256()

@@ -1,11 +1,14 @@
 """Downloads many small files in parallel. A file gets its name only once it has passed its check."""
 
 import logging
+import os
+import shutil
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,12 +52,21 @@ class _RefusedError(Exception):
     pass
 
 
-class Downloads:
-    """One fetch into a folder. `mirror` is the address of a folder that a fetch has filled elsewhere."""
+class _ClashError(Exception):
+    """Another file has the name."""
 
-    def __init__(self, folder: Path, mirror: str | None) -> None:
+
+class Downloads:
+    """One fetch into a folder. `mirror` is the address of a folder that a fetch has filled elsewhere.
+
+    A file that differs from the published one may be someone's edit. It stops the fetch; `replace` sets it aside.
+    """
+
+    def __init__(self, folder: Path, mirror: str | None, replace: bool = False) -> None:
         self.folder, self.mirror = folder, web_address(mirror) if mirror else None
-        self._replaced = folder / ".replaced" / time.strftime("%Y%m%d-%H%M%S")
+        self._replace = replace
+        backups = (folder / ".replaced" / f"{time.strftime('%Y%m%d-%H%M%S')}-{number}" for number in count(1))
+        self._replaced = next(path for path in backups if not path.exists())
         self._downloaded: list[Path] = []
         self._local, self._stop = threading.local(), threading.Event()
 
@@ -65,15 +77,29 @@ class Downloads:
     def get_all(self, files: Sequence[Wanted], connections: int = 1, afresh: bool = False) -> None:
         """Files that are already there and pass their check are kept, unless `afresh`."""
         lacking = [file for file in files if afresh or not _is_sound(file)]
-        failures, in_a_row = [], 0
+        # Names that are taken come first, so that a clash stops the fetch before the bulk of its work.
+        taken = {file.path for file in lacking if os.path.lexists(file.path)}
+        self._download([file for file in lacking if file.path in taken], connections)
+        self._download([file for file in lacking if file.path not in taken], connections)
+
+    def put_all(self, readers: Mapping[Path, Callable[[], bytes]]) -> None:
+        """Writes files that came in an archive: all, or none if a name clashes."""
+        self._refuse([path for path, read in readers.items() if not (self._replace or _is_free(path, read()))])
+        for path, read in readers.items():
+            self._put(path, read())
+
+    def _download(self, lacking: Sequence[Wanted], connections: int) -> None:
+        failures, clashes, in_a_row = [], [], 0
         started = logged_at = time.monotonic()
         with ThreadPoolExecutor(connections) as pool:
             try:
                 for done, (file, error) in enumerate(zip(lacking, pool.map(self._try, lacking), strict=True), 1):
-                    if error:
+                    if isinstance(error, _ClashError):
+                        clashes.append(file.path)
+                    elif error:
                         failures.append(f"{file.url}: {error}")
                     in_a_row = in_a_row + 1 if isinstance(error, _PassingError) else 0
-                    if in_a_row == _GIVE_UP_AFTER:
+                    if in_a_row == _GIVE_UP_AFTER or len(clashes) == _GIVE_UP_AFTER:
                         break
                     if (now := time.monotonic()) - logged_at > _SECONDS_BETWEEN_LINES:
                         left = duration((now - started) * (len(lacking) - done) / done)
@@ -84,6 +110,7 @@ class Downloads:
                 self._stop.set()
                 pool.shutdown(cancel_futures=True)
                 self._stop.clear()
+        self._refuse(clashes)
         if failures:
             listing = some(failures, most=20, separator="\n  ")
             raise InputError(
@@ -91,14 +118,24 @@ class Downloads:
                 f"as docs/downloads.md describes:\n  {listing}"
             )
 
-    def put(self, path: Path, content: bytes) -> None:
-        """A different file of that name may be someone's edit, so it is set aside, not overwritten."""
-        if path.exists():
-            if path.read_bytes() == content:
-                return
+    def _refuse(self, clashes: Sequence[Path]) -> None:
+        if clashes:
+            raise InputError(
+                "These files differ from the published ones, and may be your own edits or another version. Download "
+                "into another folder with --source, or add --replace to `harness data fetch` to move them to "
+                f"{self._replaced.parent}:\n  " + some(clashes, most=20, separator="\n  ")
+            )
+
+    def _put(self, path: Path, content: bytes) -> None:
+        if path.is_file() and path.read_bytes() == content:
+            return
+        if not _is_free(path, content):
+            if not self._replace:
+                raise _ClashError
             kept = self._replaced / path.relative_to(self.folder)
             log.info("%s is not the published file. It moves to %s.", path, kept)
-            write_atomically(kept, path.read_bytes())
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(path, kept)
         write_atomically(path, content)
 
     def _try(self, file: Wanted) -> Exception | None:
@@ -110,8 +147,8 @@ class Downloads:
             reraise=True,
         )
         try:
-            self.put(file.path, retrying(self._get, file))
-        except (_PassingError, _RefusedError) as error:
+            self._put(file.path, retrying(self._get, file))
+        except (_PassingError, _RefusedError, _ClashError) as error:
             # Its traceback would keep the response in memory.
             return type(error)(str(error))
         self._downloaded.append(file.path)
@@ -150,6 +187,14 @@ def web_address(text: str) -> str:
     except requests.RequestException:
         raise InputError(f"{text} is not a web address. Give one that starts with http:// or https://.") from None
     return text.strip().rstrip("/")
+
+
+def _is_free(path: Path, content: bytes) -> bool:
+    """Whether writing loses nothing: no file is there, or this one is, or its start as a cut download left it."""
+    if not path.is_file():
+        return not os.path.lexists(path)
+    present = path.read_bytes()
+    return present == content if path.is_symlink() else content.startswith(present)
 
 
 def _is_sound(file: Wanted) -> bool:

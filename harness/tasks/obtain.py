@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.errors import InputError
 from harness.files import cache_folder, visible_files
 from harness.tasks.base import Task
-from harness.tasks.prepared import Prepared, prepare, prepared_from, prepared_last, rule_of
+from harness.tasks.prepared import Prepared, prepare, prepare_again, prepared_from, prepared_last, rule_of
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +43,8 @@ def obtain(task: Task, data: Path | None) -> Prepared:
     if prepared := find_prepared(task, data):
         return prepared
     folder = source_in(task, data)
+    if prepared := prepare_again(task, folder if data else None):
+        return prepared
     rule = rule_of(task, folder)
     if any(visible_files(folder)):
         try:
@@ -64,7 +66,7 @@ def obtain(task: Task, data: Path | None) -> Prepared:
     return prepare(task, folder, rule=rule)
 
 
-def fetch(task: Task, folder: Path, mirror: str | None = None, rule: str = "") -> int:
+def fetch(task: Task, folder: Path, mirror: str | None = None, rule: str = "", replace: bool = False) -> int:
     """Downloads what the folder lacks, and returns the number of files that took."""
     from harness.tasks.downloads import Downloads
 
@@ -72,7 +74,7 @@ def fetch(task: Task, folder: Path, mirror: str | None = None, rule: str = "") -
         raise InputError("Nothing is downloaded while HARNESS_OFFLINE is set.")
     task.check_rule(rule)
     publication = task.publication
-    downloads = Downloads(folder, mirror or os.environ.get(f"HARNESS_MIRROR_{task.name.upper()}"))
+    downloads = Downloads(folder, mirror or os.environ.get(f"HARNESS_MIRROR_{task.name.upper()}"), replace)
     log.info("Downloading %s to %s: %s.", publication.name, folder, publication.size)
     log.info("Licence: %s. Please cite:\n  %s", publication.licence, "\n  ".join(publication.citations))
     folder.mkdir(parents=True, exist_ok=True)

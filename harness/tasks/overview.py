@@ -1,12 +1,19 @@
 """What a prepared data set holds and leaves out, in numbers and as a picture."""
 
+import hashlib
+import io
+import os
 from dataclasses import dataclass
+from itertools import count as count_from
 from pathlib import Path
 
 import pandas as pd
 
 from harness.errors import InputError, unknown
+from harness.files import cache_folder, write_atomically
+from harness.store import recall, remember
 from harness.tasks.base import Task, Track
+from harness.tasks.ids import match_ids
 from harness.tasks.prepared import Prepared
 from harness.tasks.reading import Source
 
@@ -40,6 +47,23 @@ def excluded(task: Task, source: Source, rule: str) -> dict[str, int]:
     return dict(sorted((+reasons).items()))
 
 
+def picture_path(task: Task, asked: Path | None) -> Path:
+    """A path that is free, or has an unchanged picture of an earlier call. By default, the first such in runs/."""
+    if asked is None:
+        names = (f"{task.name}-{number}.png" if number > 1 else f"{task.name}.png" for number in count_from(1))
+        return next(path for name in names if _may_write(path := Path("runs", name)))
+    if not _may_write(asked):
+        raise InputError(f"{asked} is there already, and is not known to be this command's. Move it, or change --out.")
+    return asked
+
+
+def _may_write(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return not os.path.lexists(path)
+    drawn = recall(cache_folder() / "pictures", str(path.resolve()))
+    return bool(drawn) and drawn == hashlib.sha256(path.read_bytes()).hexdigest()
+
+
 def write_picture(task: Task, prepared: Prepared, path: Path, ids: list[str]) -> None:
     """Of the samples named, or else of one or more from each class."""
     from matplotlib.figure import Figure
@@ -49,6 +73,7 @@ def write_picture(task: Task, prepared: Prepared, path: Path, ids: list[str]) ->
         raise InputError(f"{path}: {unknown('picture format', kind, kinds)}")
     folds = max((track.folds(prepared.folds_folder) for track in task.tracks), key=len)
     labels = _labels(task, folds.loc[prepared.ids])
+    ids = list(dict.fromkeys(match_ids(ids, prepared.ids)))
     for name in ids:
         if name not in prepared.ids:
             raise InputError(unknown("sample", name, prepared.ids))
@@ -59,8 +84,9 @@ def write_picture(task: Task, prepared: Prepared, path: Path, ids: list[str]) ->
     samples = task.samples(prepared.arrays(), prepared.ids.get_indexer(pd.Index(ids)))
     captions = (f"{name}: {', '.join(labels.columns[labels.loc[name].to_numpy()])}" for name in ids)
     task.draw(figure, dict(zip(captions, samples, strict=True)))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=110)
+    figure.savefig(picture := io.BytesIO(), format=kind, dpi=110)
+    write_atomically(path, picture.getvalue())
+    remember(cache_folder() / "pictures", str(path.resolve()), hashlib.sha256(picture.getvalue()).hexdigest())
 
 
 def _labels(task: Task, folds: pd.DataFrame) -> pd.DataFrame:

@@ -125,11 +125,34 @@ def test_a_server_that_is_down_is_not_asked_for_every_file(server, tmp_path):
     assert len(set(server.asked)) < 200
 
 
-def test_a_users_own_file_is_set_aside(physionet, few_records):
+def test_a_users_own_file_stops_the_fetch_and_is_set_aside_only_on_request(cli, server, physionet, few_records):
     (few_records / "scp_statements.csv").write_text("my notes")
-    assert fetch(ECG, few_records) == 2
-    assert (few_records / "scp_statements.csv").read_bytes() == physionet["scp_statements.csv"]
+    (few_records / "records100/00000/00001_lr.dat").unlink()
+    before = contents(few_records)
+    refused = cli("data", "fetch", "ecg", "--source", few_records, code=2)
+    assert f"--replace to `harness data fetch` to move them to {few_records}/.replaced" in refused["error"]
+    assert refused["error"].endswith(f"{few_records}/scp_statements.csv")
+    assert before.items() <= contents(few_records).items() and RECORD.format(1) not in server.asked
+    assert cli("data", "fetch", "ecg", "--source", few_records, "--replace")["downloaded"] == 3
+    assert physionet.items() <= contents(few_records).items()
     assert [path.read_text() for path in few_records.glob(".replaced/*/*")] == ["my notes"]
+
+
+@pytest.mark.parametrize("name", ["SHA256SUMS.txt", "scp_statements.csv"])
+def test_a_link_is_not_replaced(physionet, few_records, name):
+    (few_records / name).unlink(missing_ok=True)
+    (few_records / name).symlink_to("not mounted")
+    with pytest.raises(InputError, match=f"(?s)differ from the published.*{name}"):
+        fetch(ECG, few_records)
+    assert (few_records / name).is_symlink()
+
+
+def test_an_edited_annotation_stops_the_archive_from_being_unpacked(server, write, tmp_path):
+    server.files[ARCHIVE] = zipped({"1.xml": "<a/>", "2.xml": "<b/>"})
+    write("lidc/annotations/2.xml", "<mine/>")
+    with pytest.raises(InputError, match=r"(?s)differ from the published.*2\.xml"):
+        fetch(LUNG, tmp_path / "lidc")
+    assert contents(tmp_path / "lidc" / "annotations") == {"2.xml": b"<mine/>"}
 
 
 def test_the_command_first_prints_size_licence_and_citation(cli, server, physionet, tmp_path):

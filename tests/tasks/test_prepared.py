@@ -1,15 +1,17 @@
+import shutil
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 import pytest
 
 from harness.errors import InputError
 from harness.runner.data import open_track, track_opener
-from harness.tasks import TASKS, prepared
+from harness.tasks import TASKS, overview, prepared
 from harness.tasks.array_files import write_blocks
 from harness.tasks.obtain import find_prepared, obtain
-from harness.tasks.prepared import prepare
+from harness.tasks.prepared import prepare, prepare_synthetic
 from harness.tasks.reading import Block
 
 LUNG = TASKS["lung"]
@@ -42,13 +44,64 @@ prepared.prepare(TASKS["lung"], Path({str(folder)!r}), rule="thesis")
     assert {path.parent for path in empty_cache.rglob("*.npy")} == {again.folder}
 
 
-def test_a_cut_array_in_the_cache_is_made_again(scans):
+DAMAGE = {
+    "empty": lambda content: b"",
+    "cut": lambda content: content[: len(content) // 2],
+    "not text": lambda content: b"\xff\0" * 9,
+    "other JSON": lambda content: b'["x"]',
+    "one bit": lambda content: content[:-3] + bytes([content[-3] ^ 1]) + content[-2:],
+}
+
+
+def cached(data):
+    return {path.relative_to(data.folder): path.read_bytes() for path in data.folder.rglob("*.*")}
+
+
+def test_any_damaged_file_of_prepared_data_is_found_and_made_again(scans):
     first = prepare(LUNG, scans[0], rule="thesis")
-    path = first.folder / "slices.npy"
-    whole = path.read_bytes()
-    path.write_bytes(whole[:5000])
-    assert obtain(LUNG, scans[0].parent) == first
-    assert path.read_bytes() == whole
+    sound = cached(first)
+    for name, damage in product(sound, DAMAGE):
+        (first.folder / name).write_bytes(DAMAGE[damage](sound[name]))
+        assert not first.exists, (name, damage)
+        (first.folder / name).write_bytes(sound[name])
+        assert first.exists
+    (first.folder / "ids.json").write_bytes(b"")
+    assert obtain(LUNG, scans[0].parent) == first and cached(first) == sound
+
+
+def test_damaged_notes_on_what_was_prepared_are_made_again(scans, empty_cache):
+    first = prepare(LUNG, scans[0], rule="thesis")
+    for damage, path in product(DAMAGE.values(), [empty_cache / "lung/latest", *empty_cache.glob("lung/checked/*")]):
+        path.write_bytes(damage(path.read_bytes()))
+        assert obtain(LUNG, None) == first
+    for path in empty_cache.glob("lung/sources/*"):
+        path.write_text('{"state": 1}')
+    assert find_prepared(LUNG, scans[0].parent) is None
+    assert prepare(LUNG, scans[0], rule="thesis") == first
+
+
+def test_partial_data_is_made_again_from_the_folder_that_it_came_from(few_records):
+    first = prepare(TASKS["ecg"], few_records, partial=True)
+    sound = cached(first)
+    (first.folder / "ids.json").unlink()
+    assert obtain(TASKS["ecg"], None) == first and cached(first) == sound
+
+
+def test_a_cache_is_hashed_once_after_it_is_copied(few_records, empty_cache, tmp_path, monkeypatch):
+    first = prepare(TASKS["ecg"], few_records, partial=True)
+    hashed, fingerprint = [], prepared.fingerprint_of_files
+    monkeypatch.setattr(prepared, "fingerprint_of_files", lambda *given: hashed.append(1) or fingerprint(*given))
+    assert first.exists and not hashed
+    monkeypatch.setenv("HARNESS_CACHE", str(shutil.copytree(empty_cache, tmp_path / "copy")))
+    assert first.exists and first.exists and len(hashed) == 1
+
+
+def test_damaged_synthetic_data_is_made_again(empty_cache):
+    first, folds = prepare_synthetic(TASKS["ecg"])
+    for path in (folds / "ecg.csv", folds.parent / "fingerprint", first.folder / "ids.json"):
+        sound = path.read_bytes()
+        path.write_bytes(b"")
+        assert prepare_synthetic(TASKS["ecg"]) == (first, folds) and path.read_bytes() == sound
 
 
 def test_a_tasks_files_are_looked_through_once_for_all_its_tracks(scans, monkeypatch):
@@ -79,3 +132,14 @@ def test_show_says_why_nodules_are_excluded(cli, scans, tmp_path):
     assert answer["tracks"]["lung"]["folds"]["all"] == {"samples": 90 - small, "benign": 60 - small, "malignant": 30}
     picture = (tmp_path / "new" / "lung.svg").read_text()
     assert all(f"malignant; {strategy}" in picture for strategy in ("first", "alternating", "centred"))
+
+
+def test_show_replaces_only_its_own_unchanged_picture(cli, scans, write, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    users = write("runs/lung.png", "my figure")
+    assert "Move it" in cli("data", "show", "lung", "--source", "absent", "--out", users, code=2)["error"]
+    picture = tmp_path / cli("data", "show", "lung", "--source", scans[0], "--rule", "thesis")["picture"]
+    assert (picture.name, users.read_text()) == ("lung-2.png", "my figure")
+    assert overview.picture_path(LUNG, None).name == overview.picture_path(LUNG, picture).name == "lung-2.png"
+    picture.write_bytes(picture.read_bytes() + b"edited")
+    assert overview.picture_path(LUNG, None).name == "lung-3.png"

@@ -74,8 +74,8 @@ def _fetch_annotations(downloads: Downloads) -> None:
     path = downloads.folder / _ANNOTATIONS
     downloads.get_all([Wanted(f"{downloads.mirror or _PUBLISHER}/{_ANNOTATIONS}", path, _check_archive)])
     with ZipFile(path) as archive:
-        for name in _xml_files(archive):
-            downloads.put(downloads.folder / "annotations" / name, archive.read(name))
+        folder = downloads.folder / "annotations"
+        downloads.put_all({folder / name: partial(archive.read, name) for name in _xml_files(archive)})
 
 
 def _xml_files(archive: ZipFile) -> list[str]:
