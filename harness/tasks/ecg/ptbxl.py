@@ -12,7 +12,7 @@ from harness.files import visible_files
 from harness.interface import Array
 from harness.tasks.contents import describe_contents
 from harness.tasks.ecg import signals
-from harness.tasks.ecg.tables import DATABASE, matched_to_folds, read_tables
+from harness.tasks.ecg.tables import DATABASE, STATEMENTS, matched_to_folds, read_tables
 from harness.tasks.reading import Block, Problems, Reading
 
 _RECORDS_A_BLOCK = 128
@@ -43,8 +43,8 @@ class PtbxlReading(Reading):
                 refusals.append(str(refusal))
         raise InputError(
             "\n".join(refusals)
-            or f"{source} has no {DATABASE}. {describe_contents(source)}The task needs {self.needs}. "
-            "Add them with `harness data fetch ecg`."
+            or f"{source} has no {STATEMENTS} and {DATABASE}. {describe_contents(source)}"
+            f"The task needs {self.needs}. Add them with `harness data fetch ecg`."
         )
 
     @property
