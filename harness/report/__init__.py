@@ -5,14 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from harness.bundle import Result, named_results, read_bundle
+from harness.bundle import Result
 from harness.errors import InputError
-from harness.files import write_atomically
+from harness.files import locked
+from harness.generated import GeneratedFiles
 from harness.report.board import Board, make_board
 from harness.report.claims_page import claims_page, context_page
 from harness.report.figures import claim_pictures, track_pictures
+from harness.report.folder import has_results, refuse_clashes, replace_pages, require_not_of_a_run, results_in
 from harness.report.front_page import front_page
-from harness.report.markdown import GENERATED, page
+from harness.report.markdown import page
 from harness.report.track_page import track_page
 from harness.report.trials import trials_csv
 from harness.scoring.assessment import assess, current_sources
@@ -40,35 +42,41 @@ def write_leaderboard(
         if rows := board.rows_on(name):
             pages[f"{name}.md"] = track_page(track, rows, of_tracks[name])
 
-    wanted = {folder / name for name in (*pages, *pictures)}
-    present = [*folder.glob("*.md"), *folder.glob("figures/*.svg")]
-    ours = {path for path in present if path.read_bytes().rstrip().endswith(GENERATED.encode())}
-    if theirs := sorted(wanted.intersection(present) - ours):
-        raise InputError(f"{theirs[0]} is not a generated leaderboard, and would be lost. Choose another --out.")
-
-    summary, as_json = folder / "leaderboard.json", json.dumps(asdict(board), indent=1) + "\n"
-    redraw = redraw or not summary.exists() or summary.read_bytes() != as_json.encode()
-    for name, blocks in pages.items():
-        write_atomically(folder / name, page(blocks))
-    for name, picture in pictures.items():
-        if redraw or folder / name not in ours:
-            write_atomically(folder / name, picture.svg())
-    for path in ours - wanted:
-        path.unlink()
-    write_atomically(folder / "trials.csv", trials_csv(assessed))
-    # Last, because it stands for the figures.
-    write_atomically(summary, as_json)
+    summary = (json.dumps(asdict(board), indent=1) + "\n").encode()
+    generated = GeneratedFiles(folder)
+    redraw = redraw or not generated.holds("leaderboard.json", summary)
+    kept = set() if redraw else set(filter(generated.owns, pictures))
+    texts = {name: page(blocks) for name, blocks in pages.items()}
+    texts |= {name: picture.svg() for name, picture in pictures.items() if name not in kept}
+    texts["trials.csv"] = trials_csv(assessed)
+    # The summary is written last, because it stands for the figures.
+    replace_pages(
+        generated, {name: text.encode() for name, text in texts.items()} | {"leaderboard.json": summary}, kept
+    )
     return board
 
 
 def publish(bundles: Sequence[Path], folder: Path) -> Board:
     """Adds bundles to the folder's own, results/, and rebuilds the pages from all of it."""
-    kept = named_results(folder / "results")
-    results = merge(kept, [result for bundle in bundles for result in read_bundle(bundle)])
-    if not results:
+    require_not_of_a_run(folder)
+    added = [result for bundle in bundles for result in results_in(bundle).values()]
+    if not (added or has_results(folder)):
         raise InputError(f"{folder / 'results'} holds no results yet. Name a run's folder, such as runs/paper.")
-    board = write_leaderboard(results, folder, current_sources(folder.absolute().parent))
-    for name, result in results.items():
-        if result != kept.get(name):
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        kept = results_in(folder / "results")
+        results = merge(kept, added)
+        changed = {name: result for name, result in results.items() if result != kept.get(name)}
+        # A result's checksum shows that it is unedited, but a link to one or a renamed copy is the user's.
+        refuse_clashes(
+            folder / "results",
+            [
+                name
+                for name in changed.keys() & kept.keys()
+                if (folder / "results" / name).is_symlink() or not name.startswith(kept[name].experiment.stem)
+            ],
+        )
+        board = write_leaderboard(results, folder, current_sources(folder.absolute().parent))
+        for name, result in changed.items():
             write_record(folder / "results" / name, result)
     return board

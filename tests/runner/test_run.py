@@ -1,12 +1,14 @@
 import json
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -179,6 +181,18 @@ def test_a_clash_of_names_is_refused_before_any_work(cli, write, tmp_path):
     mine = write("runs/m/leaderboard/trials.csv", "mine")
     assert "trials.csv would be lost" in cli("run", "m.yaml", code=2)["error"]
     assert set((tmp_path / "runs/m").rglob("*")) == {mine, mine.parent}
+
+
+def test_a_folder_of_the_first_release_resumes(cli, write, tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "stored/run-0.1.0.zip", earlier := tmp_path / "earlier")
+    shutil.copytree(earlier, tmp_path / "runs/m")
+    write("m.yaml", "{synthetic: true, tracks: lung, entries: prior, limits: {folds: 1}}")
+    answer = cli("run", "m.yaml")
+    assert counts(answer) == (0, 1, 0)
+    assert len(read_bundle(tmp_path / "runs/m/bundle")) == 1
+    assert "runs/m/leaderboard/backup-1" in answer["stderr"]
+    for page in (earlier / "leaderboard").iterdir():
+        assert (tmp_path / "runs/m/leaderboard/backup-1" / page.name).read_bytes() == page.read_bytes()
 
 
 def test_different_matrices_share_a_folder_at_once(cli, entry, write, tmp_path):
