@@ -1,7 +1,7 @@
 """A bundle is a folder of results. A result holds all that is needed to score one experiment again."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
@@ -10,15 +10,18 @@ from harness.errors import InputError
 from harness.files import digest
 from harness.interface import Array, Value, Values
 from harness.matrix import Limits, Search
+from harness.source import SourceFacts
 from harness.store import read_record, write_record
-from harness.trial import Part, Record, Trial, TrialSpec
+from harness.trial import FULL_PRECISION, Identified, Part, Record, Trial, TrialSpec, identity_of
 
 # In place of the source's hash, for predictions made outside the harness.
 OUTSIDE = "outside"
 
 
-class Experiment(Record):
+class Experiment(Identified):
     """One cell of an expanded matrix."""
+
+    IDENTITY = ("id", "track", "entry", "entry_source", "axes", "hyperparameters", "synthetic", "seed")
 
     id: Annotated[str, Field(pattern=r"^\w[\w./-]*$", max_length=200)]
     track: str
@@ -38,10 +41,21 @@ class Experiment(Record):
             raise ValueError("its id names another track or entry")
         return self
 
+    def identity(self) -> dict[str, Any]:
+        """Whatever is added to a search or to the limits counts, where it is not at its default."""
+        return super().identity() | {
+            "search": identity_of(self.search, ("method", "trials", "initial", "batch"), Search.model_fields),
+            "limits": identity_of(self.limits, ("epochs", "folds", "samples"), Limits.model_fields),
+        }
+
+    def variant(self, precision: str) -> str:
+        """Names what is trained, whatever it is called and whichever seed it has."""
+        return digest(self.identity() | {"id": None, "seed": None}, precision)
+
     @property
     def stem(self) -> str:
         """The start of its result's file name."""
-        return f"{self.id.replace('/', '_')}_seed{self.seed}_{digest(self.model_dump())[:8]}"
+        return f"{self.id.replace('/', '_')}_seed{self.seed}_{digest(self.identity())[:8]}"
 
     def spec(self, task: str, point: Values, data: str, split: str, split_digest: str) -> TrialSpec:
         return TrialSpec(
@@ -70,12 +84,14 @@ class Truth(Record):
 
 
 class Result(Record):
-    format: Literal[2] = 2
+    format: Literal[3] = 3
     experiment: Experiment
     # What its writer computed, for readers and for `harness verify`. Leaderboards score the predictions themselves.
     scores: dict[str, float] | None = None
-    credit: str
-    description: str
+    # None for predictions made outside the harness, and before format 3.
+    source: SourceFacts | None = None
+    credit: Annotated[str, Field(max_length=2**20)]
+    description: Annotated[str, Field(max_length=2**20)]
     data: Annotated[str, Field(pattern=r"^[0-9a-f]+$")]
     truth: dict[str, dict[Part, Truth]]
     # Every point tried, in order, without test predictions.
@@ -88,8 +104,8 @@ class Result(Record):
     @field_validator("format", mode="before")
     @classmethod
     def _migrate(cls, given: object) -> object:
-        """Format 1 lacks `scores`, and is otherwise the same."""
-        return 2 if given == 1 else given
+        """Format 2 lacks `source`, and format 1 also `scores`. They are otherwise the same."""
+        return 3 if given in (1, 2) else given
 
     @model_validator(mode="after")
     def _check_predictions(self) -> Self:
@@ -103,8 +119,15 @@ class Result(Record):
         return self
 
     @property
+    def precision(self) -> str:
+        """Reduced if that of any trial is."""
+        reduced = {trial.precision for trial in self.search + self.evaluation} - {FULL_PRECISION}
+        return min(reduced, default=FULL_PRECISION)
+
+    @property
     def file_name(self) -> str:
-        return f"{self.experiment.stem}_{self.data[:8]}.json"
+        ending = "" if self.precision == FULL_PRECISION else f"-{self.precision}"
+        return f"{self.experiment.stem}_{self.data[:8]}{ending}.json"
 
     @property
     def trials(self) -> list[Trial]:
@@ -114,8 +137,11 @@ class Result(Record):
     @property
     def seal(self) -> str:
         """Names what was run and predicted. Verification records are kept under it, so it must never change."""
-        trials = [trial.model_dump(include={"spec", "predictions"}) for trial in self.search + self.evaluation]
-        return digest(self.experiment.model_dump(), self.data, trials)
+        trials = [
+            trial.model_dump(include={"predictions"}) | {"spec": trial.spec.identity()}
+            for trial in self.search + self.evaluation
+        ]
+        return digest(self.experiment.identity(), self.data, trials)
 
 
 def write_result(bundle: Path, result: Result) -> None:

@@ -1,14 +1,12 @@
-"""Finds entries and identifies their source, without running any of it."""
+"""Finds entries, without running any of their code."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.documents import Document, Name, OneOrMore, read_document
 from harness.errors import InputError
-from harness.files import BENCHMARKS, digest, visible_files
-
-_TEXT_SUFFIXES = {".py", ".csv", ".json", ".toml", ".txt", ".yaml"}
+from harness.files import BENCHMARKS
+from harness.source import Source, SourceFacts, source_hash
 
 
 class EntryCard(Document):
@@ -25,6 +23,7 @@ class Entry:
     card: EntryCard
     folder: Path
     source: str
+    facts: SourceFacts
 
     @property
     def name(self) -> str:
@@ -35,7 +34,8 @@ def load_entry(folder: Path) -> Entry:
     card = read_document(folder / "entry.yaml", EntryCard)
     if not (folder / "model.py").is_file():
         raise InputError(f"{folder} has no model.py. Add one that defines build(hp, task).")
-    return Entry(card, folder.absolute(), source_hash(folder))
+    source = Source.of(folder.absolute())
+    return Entry(card, folder.absolute(), source.hash, source.facts)
 
 
 def entry_folders(matrix_folder: Path) -> dict[str, Path]:
@@ -48,15 +48,3 @@ def entry_folders(matrix_folder: Path) -> dict[str, Path]:
             if first != folder and source_hash(first) != source_hash(folder):
                 raise InputError(f"{folder} has the name of a built-in entry but other code. Rename it.")
     return found
-
-
-def source_hash(folder: Path) -> str:
-    """Covers every file but the prose, whichever line endings a checkout gave it."""
-    hashes = {}
-    for path in map(Path, visible_files(folder)):
-        if path.name != "entry.yaml" and path.suffix != ".md":
-            content = path.read_bytes()
-            if path.suffix in _TEXT_SUFFIXES:
-                content = content.replace(b"\r\n", b"\n")
-            hashes[path.relative_to(folder).as_posix()] = hashlib.sha256(content).hexdigest()
-    return digest(hashes)

@@ -50,6 +50,8 @@ class Recipe:
     restore_best: bool = False
     plateau: Plateau | None = None
     balance: bool = False
+    # A scikit-learn transformer, such as a scaler or PCA. It is fitted on the training part alone.
+    preprocess: Any = None
 
     def __post_init__(self) -> None:
         if self.epochs < 1 or self.batch_size < 1:

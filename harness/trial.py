@@ -1,7 +1,8 @@
 """A trial: what it is a function of, and what it returns."""
 
 import base64
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterable
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -12,6 +13,10 @@ from harness.interface import Array, Values
 # Raise this when a change alters what training computes; tests/training/test_train.py watches for that.
 TRAINING_REVISION = 1
 
+FULL_PRECISION = "float32"
+# The values of `Trial.trainer` for a network.
+TRAINERS = ("fast-jax-float32", "fast-jax-bfloat16", "fit-jax-float32", "fit-tensorflow-float32")
+
 Part = Literal["validation", "test"]
 
 
@@ -21,8 +26,29 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class TrialSpec(Record):
-    """Everything that decides a trial's outcome. The recipe follows from source and hyperparameters."""
+class Identified(Record):
+    """A record that is named by a hash of the fields that it lists. Adding any other field does not rename it."""
+
+    # Fixed for good: stored keys, file names and verification records are hashes of these.
+    IDENTITY: ClassVar[tuple[str, ...]]
+    # Fields that came later. They count only where they differ from their default, which all older records have.
+    LATER_IDENTITY: ClassVar[tuple[str, ...]] = ()
+
+    def identity(self) -> dict[str, Any]:
+        return identity_of(self, self.IDENTITY, self.LATER_IDENTITY)
+
+
+def identity_of(record: BaseModel, fields: Iterable[str], later: Iterable[str]) -> dict[str, Any]:
+    return record.model_dump(include=set(fields)) | record.model_dump(include=set(later), exclude_defaults=True)
+
+
+class TrialSpec(Identified):
+    """With the precision, this decides a trial's outcome. The recipe follows from source and hyperparameters."""
+
+    IDENTITY = (
+        *("task", "entry_source", "hyperparameters", "axes", "data"),
+        *("split", "split_digest", "max_epochs", "seed", "revision"),
+    )
 
     task: str
     entry_source: str
@@ -37,7 +63,10 @@ class TrialSpec(Record):
 
     @property
     def key(self) -> str:
-        return digest(self.model_dump())
+        return self.key_in(FULL_PRECISION)
+
+    def key_in(self, precision: str) -> str:
+        return digest(self.identity() | ({} if precision == FULL_PRECISION else {"precision": precision}))
 
 
 class Probabilities(Record):
@@ -79,7 +108,8 @@ def _decode(text: str, dtype: str, columns: int) -> Array:
 class Provenance(Record):
     engine: str
     backend: str
-    precision: str
+    # It becomes part of a file name.
+    precision: Annotated[str, Field(pattern=r"^\w{0,40}$")]
     device: str
     settings: dict[str, str]
     versions: dict[str, str]
@@ -101,6 +131,20 @@ class Trial(Record):
     @property
     def epochs(self) -> int:
         return len(self.history.get("loss", []))
+
+    @property
+    def precision(self) -> str:
+        """What `--precision` made of it. The plain engine and estimators ignore that option."""
+        return self.provenance.precision if self.provenance and self.provenance.engine == "fast" else FULL_PRECISION
+
+    @property
+    def key(self) -> str:
+        return self.spec.key_in(self.precision)
+
+    @property
+    def trainer(self) -> str:
+        """Its engine, backend and precision. Each of these gives other predictions."""
+        return f"{self.provenance.engine}-{self.provenance.backend}-{self.precision}" if self.provenance else ""
 
     @property
     def outdated(self) -> bool:

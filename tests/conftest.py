@@ -102,7 +102,8 @@ def noisy():
 @pytest.fixture
 def assessed():
     """Results as a leaderboard sees them."""
-    from harness.scoring.assessment import assess, current_sources
+    from harness.scoring.assessment import current_sources
+    from harness.scoring.validity import assess
 
     return lambda results: assess({f"{n:03}.json": result for n, result in enumerate(results)}, current_sources())
 
@@ -118,10 +119,10 @@ def board(assessed):
 def make_result():
     """A comparable result on a track's real folds, whose predictions are `predict(labels)`."""
     from harness.bundle import Experiment, Result
-    from harness.entries import source_hash
     from harness.files import BENCHMARKS
     from harness.matrix import Limits, Search
     from harness.scoring.folds import scored_splits
+    from harness.source import source_hash
     from harness.tasks import TASKS, TRACKS
     from harness.trial import Probabilities, Trial, TrialSpec
 

@@ -5,11 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness.bundle import read_bundle
+from harness.bundle import Experiment, Result, named_results, read_bundle
 from harness.errors import InputError
+from harness.files import BENCHMARKS
 from harness.scoring.ledger import read_ledger
 from harness.store import Store, read_record
-from harness.trial import Provenance, Trial
+from harness.training.backends import choose_engine
+from harness.trial import Provenance, Trial, TrialSpec
 
 FORMAT_1 = Path(__file__).parent / "stored" / "format-1"
 
@@ -30,6 +32,79 @@ def test_every_input_is_part_of_the_key(trial):
     changed = [trial.spec.model_copy(update={field: "other"}) for field in type(trial.spec).model_fields]
     with pytest.warns(UserWarning, match="serializer"):
         assert len({spec.key for spec in [trial.spec, *changed]}) == len(changed) + 1
+
+
+def test_a_new_field_renames_nothing_until_it_is_used(trial, make_result, noisy):
+    class LaterSpec(TrialSpec):
+        LATER_IDENTITY = ("weights",)
+        weights: str | None = None
+        remark: str = ""
+
+    class LaterExperiment(Experiment):
+        remark: str = "new"
+
+    assert LaterSpec(**dict(trial.spec), remark="anything").key == trial.spec.key
+    assert LaterSpec(**dict(trial.spec), weights="resnet18").key != trial.spec.key
+    experiment = make_result("lung", "area", noisy(1)).experiment
+    assert LaterExperiment(**dict(experiment)).stem == experiment.stem
+
+
+def test_released_results_keep_their_names_and_seals():
+    folder = BENCHMARKS.parent / "leaderboard"
+    results = named_results(folder / "results")
+    assert [result.file_name for result in results.values()] == list(results)
+    assert read_ledger(folder).keys() <= {result.seal for result in results.values()}
+
+
+def trained_by(trial, engine, backend, precision="float32", **settings):
+    origin = Provenance(engine=engine, backend=backend, precision=precision, device="", settings=settings, versions={})
+    return trial.model_copy(update={"provenance": origin})
+
+
+@pytest.mark.parametrize(
+    ("asked", "serving"),
+    [
+        ((None, None, None), {"fast", "jax", "tensorflow", "fallback", "estimator"}),
+        (("fast", None, None), {"fast", "fallback", "estimator"}),
+        (("fit", None, None), {"jax", "tensorflow", "fallback", "estimator"}),
+        (("fit", "jax", None), {"jax", "estimator"}),
+        ((None, "jax", None), {"fast", "jax", "estimator"}),
+        ((None, "tensorflow", None), {"tensorflow", "fallback", "estimator"}),
+        ((None, None, "bfloat16"), {"bfloat16", "fallback", "estimator"}),
+    ],
+)
+def test_a_stored_trial_serves_only_what_was_asked_for(trial, asked, serving):
+    stored = {
+        "fast": trained_by(trial, "fast", "jax"),
+        "bfloat16": trained_by(trial, "fast", "jax", "bfloat16"),
+        "jax": trained_by(trial, "fit", "jax"),
+        "tensorflow": trained_by(trial, "fit", "tensorflow"),
+        "fallback": trained_by(trial, "fit", "tensorflow", fallback="the model has its own train_step."),
+        "estimator": trained_by(trial, "fit", "scikit-learn", "float64"),
+    }
+    assert {name for name, candidate in stored.items() if choose_engine(*asked).accepts(candidate)} == serving
+
+
+def test_no_way_of_training_replaces_anothers_trial(trial, tmp_path):
+    ways = {
+        (None, None, "bfloat16"): trained_by(trial, "fast", "jax", "bfloat16"),
+        ("fit", "tensorflow", None): trained_by(trial, "fit", "tensorflow"),
+        (None, None, None): trained_by(trial, "fast", "jax"),
+    }
+    for stored in [*ways.values(), Trial(spec=trial.spec, status="failed")]:
+        Store(tmp_path).put(stored)
+    for asked, stored in ways.items():
+        engine = choose_engine(*asked)
+        assert Store(tmp_path).get(trial.spec, engine.accepts, engine.trainer) == stored
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "sparse.json").open("wb") as file:
+        file.truncate(2**31)
+    (tmp_path / "dense.json").write_bytes(b"[" + b"[]," * 21_000_000 + b"0]")
+    for path in tmp_path.iterdir():
+        with pytest.raises(InputError, match="exceeds the limit"):
+            read_record(path, Result)
 
 
 @pytest.mark.parametrize(

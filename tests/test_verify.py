@@ -22,7 +22,7 @@ def problems(tmp_path):
 
     def verify(result, **changes):
         write_record(tmp_path / "result.json", result.model_copy(update=changes))
-        return " ".join(Verifier(False, BENCHMARKS, None).verify(tmp_path / "result.json").problems)
+        return " ".join(Verifier(False, BENCHMARKS, None).verify([tmp_path / "result.json"])[0].problems)
 
     return verify
 
@@ -101,5 +101,9 @@ def test_only_retraining_finds_invented_predictions(cli, write, tmp_path):
     write_result(tmp_path / "forged", forged)
     assert cli("verify", "forged")["passed"]
     assert "Trained again" in cli("verify", "forged", "--retrain", code=1)["results"][0]["problems"][0]
+    cli("leaderboard", "forged")
+    for options, code in [(["--retrain"], 1), ([], 0)]:
+        cli("verify", "forged", "--record", "leaderboard", *options, code=code)
+        assert [row["verification"] for row in cli("leaderboard")["rows"]] == ["failed"]
     write("entries/mine/model.py", "")
     assert "does not hold the code" in cli("verify", "runs/mine", "--retrain", code=1)["results"][0]["problems"][0]

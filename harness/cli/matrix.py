@@ -24,7 +24,7 @@ Only = Annotated[
 ]
 Out = Annotated[Path | None, Option(help="The run's folder.", show_default="runs/<matrix>", file_okay=False)]
 Shard = Annotated[str | None, Option(metavar="I/N", help="Only the Ith of N shares of the experiments, from 1.")]
-Engine = Annotated[str, Option(help="How to train: fast, or fit for plain Keras.")]
+Engine = Annotated[str | None, Option(help="How to train: fast, or fit for plain Keras.", show_default="fast")]
 Backend = Annotated[
     str | None, Option(help="tensorflow or jax. The fast engine needs jax.", show_default="the faster on this machine")
 ]
@@ -37,7 +37,7 @@ def run(
     only: Only = None,
     out: Out = None,
     data: Data = None,
-    engine: Engine = "fast",
+    engine: Engine = None,
     backend: Backend = None,
     precision: Precision = None,
     device: Device = "auto",
@@ -75,9 +75,11 @@ def run(
         ", ".join(f"{count} {name}" for name, count in counts.items()) + f". Leaderboard: {page}",
         *misses,
     ]
-    if outcome.unfinished:
-        text.append(f"Stopped by --max-time. Unfinished experiments: {outcome.unfinished}. Run it again to resume.")
-    answer = {"unfinished": outcome.unfinished, "leaderboard": str(page), "misses": misses}
+    if unfinished := outcome.unfinished:
+        text.append(f"Stopped by --max-time. Unfinished experiments: {len(unfinished)}. Run it again to resume.")
+        text += [experiment.summary for experiment in unfinished if experiment.finished or len(unfinished) <= 10]
+    progress = list(map(asdict, unfinished))
+    answer = {"unfinished": len(unfinished), "progress": progress, "leaderboard": str(page), "misses": misses}
     show(counts | answer, "\n".join(text), as_json)
     raise typer.Exit(1 if outcome.failed or misses else 0)
 
@@ -88,7 +90,7 @@ def plan(
     only: Only = None,
     out: Out = None,
     data: Data = None,
-    engine: Engine = "fast",
+    engine: Engine = None,
     backend: Backend = None,
     precision: Precision = None,
     device: Device = "auto",

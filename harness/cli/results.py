@@ -57,12 +57,18 @@ def leaderboard(
     as_json: Json = False,
 ) -> None:
     """Add bundles to a leaderboard and rebuild it. Needs neither data nor Keras."""
-    from harness.bundle import find_bundle
+    from harness.bundle import find_bundle, result_files
     from harness.report import publish
 
-    board = publish([find_bundle(path, or_empty=True) for path in bundles or []], out)
+    found = [find_bundle(path, or_empty=True) for path in bundles or []]
+    board = publish(found, out)
+    stopped = [
+        f"No experiment in {bundle.parent} has finished. {bundle.parent / 'leaderboard/README.md'} shows how far it is."
+        for bundle in found
+        if not result_files(bundle)
+    ]
     conflicts = [f"Conflict. {one.reason}: {', '.join(one.files)}." for one in board.conflicts]
-    show(asdict(board), "\n".join([*conflicts, f"Leaderboard: {out / 'README.md'}"]), as_json)
+    show(asdict(board), "\n".join([*stopped, *conflicts, f"Leaderboard: {out / 'README.md'}"]), as_json)
 
 
 @app.command()
@@ -70,27 +76,28 @@ def verify(
     bundle: Annotated[Path, Argument(help="A run's folder, a leaderboard's, a bundle, or one result.")],
     retrain: Annotated[bool, Option("--retrain", help="Also train each winner again. This runs its code.")] = False,
     record: Annotated[
-        Path | None, Option(help="Mark what passes on this leaderboard, and rebuild it.", file_okay=False)
+        Path | None, Option(help="Record the outcome on this leaderboard, and rebuild it.", file_okay=False)
     ] = None,
     home: Home = None,
     data: Data = None,
     as_json: Json = False,
 ) -> None:
     """Score a bundle again, on the fixed folds. Exits with 1 if a result fails."""
-    from harness.bundle import find_bundle, result_files
+    from harness.bundle import find_bundle
     from harness.report import publish
+    from harness.report.folder import has_results, paths_of_results, require_publishable
     from harness.runner.verify import Verifier
-    from harness.scoring.ledger import Verification, add_to_ledger
+    from harness.scoring.ledger import add_to_ledger
 
-    if record and not result_files(record / "results"):
+    if record and not has_results(record):
         raise InputError(f"--record: {record} is no leaderboard. Make it first, with `harness leaderboard`.")
+    if record:
+        require_publishable(record)
     verifier = Verifier(retrain, home_or_default(home), data)
-    reports = [verifier.verify(path) for path in result_files(find_bundle(bundle))]
-    passed = {
-        one.seal: Verification(status=one.status, retrained=one.retrained) for one in reports if one.status and one.seal
-    }
-    if record and passed:
-        add_to_ledger(record, passed)
+    reports = verifier.verify(paths_of_results(find_bundle(bundle)))
+    checked = {report.seal: check for report in reports if report.seal and (check := report.verification())}
+    if record and checked:
+        add_to_ledger(record, checked)
         publish([], record)
     failed = sum(not one.status for one in reports)
     lines = [f"{one.file}: {one.status or 'FAILED. ' + ' '.join(one.problems)}" for one in reports]

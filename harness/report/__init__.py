@@ -17,15 +17,22 @@ from harness.report.front_page import front_page
 from harness.report.markdown import page
 from harness.report.track_page import track_page
 from harness.report.trials import trials_csv
-from harness.scoring.assessment import assess, current_sources
+from harness.scoring.assessment import current_sources
 from harness.scoring.conflicts import merge
 from harness.scoring.ledger import read_ledger
+from harness.scoring.unfinished import Unfinished
+from harness.scoring.validity import assess
+from harness.source import Source
 from harness.store import write_record
 from harness.tasks import TRACKS
 
 
 def write_leaderboard(
-    results: Mapping[str, Result], folder: Path, sources: Mapping[str, str], redraw: bool = True, unfinished: int = 0
+    results: Mapping[str, Result],
+    folder: Path,
+    sources: Mapping[str, Source],
+    redraw: bool = True,
+    unfinished: Sequence[Unfinished] = (),
 ) -> Board:
     """`results` is by file name. Without `redraw`, figures are kept if the results have not changed."""
     assessed = assess(results, sources)
@@ -60,7 +67,7 @@ def publish(bundles: Sequence[Path], folder: Path) -> Board:
     """Adds bundles to the folder's own, results/, and rebuilds the pages from all of it."""
     require_not_of_a_run(folder)
     added = [result for bundle in bundles for result in results_in(bundle).values()]
-    if not (added or has_results(folder)):
+    if not (bundles or has_results(folder)):
         raise InputError(f"{folder / 'results'} holds no results yet. Name a run's folder, such as runs/paper.")
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):

@@ -35,6 +35,9 @@ def make_board(
     results: Sequence[Assessed], ledger: Mapping[str, Verification]
 ) -> tuple[Board, dict[str, list[Standing]]]:
     """Also gives each track's standings, which figures are drawn from."""
+    for assessed in results:
+        if ledger.get(assessed.result.seal, Verification()).status == "failed":
+            assessed.caveats.append("failed when it was trained again")
     board, by_track = Board([], [], [], mark_conflicts(results), {}), {}
     for name, track in TRACKS.items():
         ours = [one for one in results if one.track is track]

@@ -67,7 +67,7 @@ def track_pictures(track: Track, standings: Sequence[Standing]) -> Iterator[Pict
     if multi_label:
         caption = f"Multi-label confusion matrix (MLCM) of {text(shown[0].row.name)}, with its first seed."
         yield picture("mlcm", shown[0], caption)
-    if searched := [one for one in shown if one.row.budget > 1]:
+    if searched := [one for one in shown if any(seed.result.search for seed in one.seeds)]:
         caption = (
             f"The best validation {metric_name(track.name, track.objective)} so far, averaged over an entry's searches."
         )

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from harness.files import digest
 from harness.report.rows import Standing
 from harness.scoring.bootstrap import Interval
 from harness.scoring.published import publication
@@ -52,7 +51,7 @@ def _against_baseline(track: Track, counted: Sequence[Standing]) -> Finding:
 
 def _protocol(track: Track, question: str, theirs: Sequence[Standing], ours: Sequence[Standing]) -> list[Finding]:
     """One for each experiment that has run on both tracks."""
-    twins, found = {_setting(one): one for one in ours}, []
+    twins, found = {_setting(variant): variant for one in ours for variant in one.variants or [one]}, []
     for one in theirs:
         if twin := twins.get(_setting(one)):
             gain = one.estimate(track.metric) - twin.estimate(track.metric)
@@ -66,4 +65,5 @@ def _protocol(track: Track, question: str, theirs: Sequence[Standing], ours: Seq
 
 
 def _setting(one: Standing) -> str:
-    return digest(one.seeds[0].experiment.model_dump(exclude={"id", "track", "seed"}))
+    seed = one.seeds[0]
+    return seed.experiment.model_copy(update={"track": ""}).variant(seed.result.precision)

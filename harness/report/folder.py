@@ -84,13 +84,18 @@ def has_results(folder: Path) -> bool:
 
 
 def results_in(bundle: Path) -> dict[str, Result]:
-    """By file name. A damaged result is an error, but a JSON file of another kind is passed over."""
+    """By file name. A damaged result is an error."""
+    return {path.name: read_record(path, Result) for path in paths_of_results(bundle)}
+
+
+def paths_of_results(bundle: Path) -> list[Path]:
+    """A JSON file of another kind is passed over."""
     paths = [path for path in result_files(bundle) if path == bundle or _is_meant_as_result(path)]
     if others := sorted(set(result_files(bundle)) - set(paths)):
         if not paths and bundle.name not in ("bundle", "results"):
             raise InputError(f"{others[0]} is not a result file. Give a run's folder, such as runs/paper.")
         log.warning("Passed over, as not results: %s.", some(others))
-    return {path.name: read_record(path, Result) for path in paths}
+    return paths
 
 
 def results_of_run(bundle: Path) -> dict[str, Result]:

@@ -4,23 +4,26 @@ from collections.abc import Iterator, Sequence
 
 from harness.report.board import Board
 from harness.report.claims_page import claim_line, tally, verdict
-from harness.report.markdown import Line, bullets, number, span, table, text
+from harness.report.markdown import Line, bullets, number, point, span, table, text
 from harness.report.rows import Row
-from harness.report.track_page import heading, lead, row_tables, rules, standing_line
+from harness.report.track_page import heading, lead, remarks, row_tables, rules, standing_line
 from harness.scoring.names import metric_name
+from harness.scoring.unfinished import Unfinished
 from harness.tasks import TRACKS
 
 _TOP = 10
 
 
-def front_page(board: Board, unfinished: int) -> Iterator[str]:
+def front_page(board: Board, unfinished: Sequence[Unfinished]) -> Iterator[str]:
     yield from heading("Leaderboard", board.rows)
     yield (
         "Every number is computed from stored predictions. See also [all published claims](claims.md), "
         "[others' scores](context.md), [every trial](trials.csv) and [all of it as JSON](leaderboard.json)."
     )
     if unfinished:
-        yield f"**The run was stopped early. Experiments that it has not finished: {unfinished}.**"
+        yield f"**The run was stopped early. Experiments that are [not finished](#not-finished): {len(unfinished)}.**"
+    if not board.rows:
+        yield "No experiment has finished, so there is no score yet."
     if board.conflicts:
         yield "**Some results [conflict](#conflicts), and count for nothing until that is settled.**"
     if leaders := [_leader_line(rows) for name in TRACKS if (rows := [row for row in board.rows_on(name) if row.rank])]:
@@ -34,6 +37,9 @@ def front_page(board: Board, unfinished: int) -> Iterator[str]:
             yield from row_tables(rows[:_TOP], standing_line)
             rest = f"{len(rows) - _TOP} more, and all" if len(rows) > _TOP else "All"
             yield f"[{rest} metrics, costs and figures, with a key to the columns]({track.name}.md)."
+    if unfinished:
+        yield from ("## Not finished", "Run the same command again to resume. The scores below are not test scores.")
+        yield table([_unfinished_line(experiment) for experiment in unfinished])
     if board.conflicts:
         yield from ("## Conflicts", "Each file has its score in brackets. Remove those that are wrong, and rebuild.")
         scored = {file: f"{text(file)} ({number(row.value)})" for row in board.rows for file in row.results}
@@ -53,12 +59,22 @@ def _leader_line(ranked: Sequence[Row]) -> Line:
     is_baseline = first.entry == TRACKS[first.track].baseline
     return {
         "Track": f"[`{first.track}`]({first.track}.md)",
-        "Leader": f"**{text(first.name)}**",
+        "Leader": f"**{text(first.name)}**" + "".join(f", {remark}" for remark in remarks(first)),
         "Score": f"{metric_name(first.track, first.metric)} {number(first.value)}",
         "95% interval": span(first.interval),
         "Over the baseline": "it is the baseline" if is_baseline else lead(first),
         "Not separable from": ", ".join(peers[:3]) + (f" and {len(peers) - 3} more" if len(peers) > 3 else ""),
         "Verification": first.verification,
+    }
+
+
+def _unfinished_line(experiment: Unfinished) -> Line:
+    return {
+        "Experiment": text(experiment.id) + (" (synthetic data)" if experiment.synthetic else ""),
+        "Seed": str(experiment.seed),
+        "Trials finished": experiment.progress,
+        "Best so far": experiment.best_score,
+        "With": point(experiment.best_hyperparameters),
     }
 
 

@@ -96,7 +96,7 @@ def learning(figure: Figure, _: Track, standings: Sequence[Standing]) -> None:
 
 def cost(figure: Figure, track: Track, standings: Sequence[Standing]) -> None:
     axes = figure.add_subplot(xlabel="Seconds of training", ylabel=metric_name(track.name, track.metric), xscale="log")
-    points = np.array([(one.row.seconds / len(one.seeds), one.row.value) for one in standings])
+    points = np.array([(one.row.seconds / len(one.row.seeds), one.row.value) for one in standings])
     axes.plot(*points[_NAMED_POINTS:].T, "o", color="lightgrey", markersize=4)
     for one, place in zip(standings[:_NAMED_POINTS], points, strict=False):
         (dot,) = axes.plot(*place, "o", label=one.row.name)

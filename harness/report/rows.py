@@ -6,14 +6,20 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from string import ascii_uppercase
 
+from harness.bundle import OUTSIDE
 from harness.files import digest
 from harness.interface import Array, Values
+from harness.report.variants import Choice, choose
 from harness.scoring.assessment import Assessed
 from harness.scoring.bootstrap import Estimate, Interval, separated
+from harness.scoring.conflicts import agree
 from harness.scoring.ledger import STATUSES, Status, Verification
 from harness.scoring.metrics import Scores, deviation, mean
 from harness.tasks.base import Track
-from harness.trial import Part
+from harness.trial import FULL_PRECISION, Part
+
+# Between two saves of one predictions file, one of them with two decimals.
+_ROUNDED = 0.00501
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,7 @@ class Difference:
 
 @dataclass
 class Row:
-    """One experiment, averaged over its seeds."""
+    """One experiment, averaged over its seeds. On a ranked track it is all the variants of an entry."""
 
     track: str
     entry: str
@@ -45,11 +51,12 @@ class Row:
     hyperparameters: list[Values]
     parameters: int | None
     search: str
-    # Trials in its longest search.
+    # Trials in its longest search, or in those of all its variants together.
     budget: int
     trials: dict[str, int]
     seconds: float
     devices: list[str]
+    precision: str
     # The weakest among its seeds.
     verification: Status
     retrained: float | None
@@ -60,6 +67,9 @@ class Row:
     description: str
     # The seal of each result behind it, by file name.
     results: dict[str, str]
+    variants: int = 1
+    # How each variant fared, where there are several.
+    choices: list[Choice] = field(default_factory=list)
     # The rest is only for a row without caveats or error.
     interval: Interval | None = None
     rank: int | None = None
@@ -76,28 +86,70 @@ class Standing:
     """A row with the results behind it."""
 
     row: Row
+    # With several variants, each has only the folds that it was chosen for.
     seeds: list[Assessed]
+    # Each variant as it would stand alone, where there are several.
+    variants: list["Standing"] = field(default_factory=list)
 
     @property
     def counts(self) -> bool:
         return self.row.value is not None and not self.row.caveats
 
     def estimate(self, metric: str) -> Estimate:
-        return Estimate.mean([one.estimate(metric) for one in self.seeds])
+        by_fold: dict[str, list[Estimate]] = defaultdict(list)
+        for seed in self.seeds:
+            for trial in seed.result.evaluation:
+                by_fold[trial.spec.split].append(seed.estimate(metric, [trial]))
+        return Estimate.mean([Estimate.mean(by_seed) for by_seed in by_fold.values()])
 
 
 def standings(track: Track, results: Sequence[Assessed], ledger: Mapping[str, Verification]) -> list[Standing]:
     """Best first, and then those that do not count."""
-    namesakes = Counter(one.result.file_name for one in results)
+    namesakes = Counter(assessed.key for assessed in results)
     seeds_of: dict[str, list[Assessed]] = defaultdict(list)
-    for one in sorted(results, key=lambda one: (one.experiment.seed, one.file)):
+    for assessed in sorted(results, key=lambda assessed: (assessed.experiment.seed, assessed.file)):
+        experiment, result = assessed.experiment, assessed.result
         # Averaging rival results would settle their conflict unseen.
-        rival = one.file if one.in_conflict or namesakes[one.result.file_name] > 1 else ""
-        seeds_of[digest(one.experiment.model_dump(exclude={"seed"}), one.result.data, one.caveats, rival)].append(one)
-    found = [Standing(_row(track, seeds, ledger), seeds) for seeds in seeds_of.values()]
+        rival = assessed.file if assessed.in_conflict or namesakes[assessed.key] > 1 else ""
+        setting = experiment.id, experiment.variant(result.precision), result.data
+        seeds_of[digest(setting, assessed.caveats, rival)].append(assessed)
+    sharing_a_row: dict[object, list[list[Assessed]]] = defaultdict(list)
+    for name, seeds in seeds_of.items():
+        competes = track.ranked and not seeds[0].caveats and not any(seed.result.error for seed in seeds)
+        sharing_a_row[seeds[0].experiment.entry if competes else name].append(seeds)
+    found = [_standing(track, variants, ledger) for variants in sharing_a_row.values()]
     found.sort(key=lambda one: (bool(one.row.caveats), one.row.value is None, -(one.row.value or 0), one.row.id))
     _compare(track, [one for one in found if one.counts])
     return found
+
+
+def _standing(track: Track, variants: list[list[Assessed]], ledger: Mapping[str, Verification]) -> Standing:
+    results = [seed for seeds in variants for seed in seeds]
+    if len(variants) == 1:
+        seeds = _distinct(results)
+        return Standing(_row(track, results, seeds, ledger), seeds)
+    variants = sorted(variants, key=lambda seeds: seeds[0].experiment.id)
+    choices = choose(variants)
+    chosen = [(seeds, choice.folds) for seeds, choice in zip(variants, choices, strict=True) if choice.folds]
+    seeds = [seed.on_folds(folds) for seeds, folds in chosen for seed in seeds]
+    row = _row(track, results, seeds, ledger)
+    row.id, row.variants, row.choices = f"{track.name}/{row.entry}", len(variants), choices
+    row.seeds = [seed.experiment.seed for seed in min((seeds for seeds, _ in chosen), key=len)]
+    row.budget = sum(choice.trials for choice in choices)
+    row.search = " and ".join(sorted({result.experiment.search.method for result in results}))
+    row.retrained = None
+    return Standing(row, seeds, [_standing(track, [seeds], ledger) for seeds in variants])
+
+
+def _distinct(seeds: Sequence[Assessed]) -> list[Assessed]:
+    """The seed of outside predictions is only a name, so one file that is scored under several counts once."""
+    kept: list[Assessed] = []
+    for seed in seeds:
+        pairs = (zip(seed.result.evaluation, known.result.evaluation, strict=False) for known in kept)
+        copies = (all(agree(*pair, within=_ROUNDED) for pair in folds) for folds in pairs)
+        if seed.experiment.entry_source != OUTSIDE or not any(copies):
+            kept.append(seed)
+    return kept
 
 
 def groups(differ: Array) -> list[list[str]]:
@@ -128,7 +180,10 @@ def _compare(track: Track, counted: Sequence[Standing]) -> None:
             row.over_baseline = Difference(round(lead.value, 9), lead.interval, bool(differ[place, baseline]))
 
 
-def _row(track: Track, seeds: Sequence[Assessed], ledger: Mapping[str, Verification]) -> Row:
+def _row(
+    track: Track, results: Sequence[Assessed], seeds: Sequence[Assessed], ledger: Mapping[str, Verification]
+) -> Row:
+    """Its scores come from `seeds`, and its cost and verification from all the `results`."""
     first = seeds[0]
     error = next((one.result.error for one in seeds if one.result.error), None)
     scored = [] if error else seeds
@@ -136,12 +191,16 @@ def _row(track: Track, seeds: Sequence[Assessed], ledger: Mapping[str, Verificat
     metrics = mean(list(folds.values()))
     tested = mean(list(_by_fold(scored, "test").values())) if track.scored != "test" else {}
     winners = [trial for one in scored for trial in one.result.evaluation]
-    trials = [trial for one in seeds for trial in one.trials]
-    searches = Counter((one.file, trial.spec.split) for one in seeds for trial in one.result.search)
-    seals = {one.file: one.result.seal for one in seeds}
+    trials = list({one.trial_key(trial): trial for one in results for trial in one.trials}.values())
+    seals = {one.file: one.result.seal for one in results}
     # A record of the same predictions says nothing for a copy whose scores or labels were edited.
     checks = [Verification() if first.tampered else ledger.get(seal, Verification()) for seal in seals.values()]
     retrained = [check.retrained for check in checks if check.retrained is not None]
+    numbers = dict.fromkeys(one.experiment.seed for one in scored)
+    by_seed = [_by_fold([one for one in scored if one.experiment.seed == seed], track.scored) for seed in numbers]
+    whole_seeds = [mean(list(scores.values())) for scores in by_seed if len(scores) == len(folds)]
+    # An entry may also lower its precision in its own code.
+    precisions = {trial.provenance.precision for trial in winners if trial.provenance}
     return Row(
         track=track.name,
         entry=first.experiment.entry,
@@ -153,16 +212,17 @@ def _row(track: Track, seeds: Sequence[Assessed], ledger: Mapping[str, Verificat
         deviation=deviation(list(folds.values())),
         folds=folds,
         seeds=[one.experiment.seed for one in seeds],
-        seed_deviation=deviation([one.overall() for one in scored]).get(track.metric),
+        seed_deviation=deviation(whole_seeds).get(track.metric),
         hyperparameters=list({digest(one.spec.hyperparameters): one.spec.hyperparameters for one in winners}.values()),
         parameters=max((trial.parameters for trial in winners if trial.parameters), default=None),
         search=first.experiment.search.method,
-        budget=max(searches.values(), default=0),
+        budget=max(one.search_trials for one in seeds),
         trials=dict(sorted(Counter(trial.status for trial in trials).items())),
         seconds=round(sum(trial.seconds for trial in trials), 1),
         devices=sorted({trial.provenance.device for trial in trials if trial.provenance}),
+        precision=min(precisions - {FULL_PRECISION, "float64", ""}, default=FULL_PRECISION),
         verification=min((check.status for check in checks), key=STATUSES.index),
-        retrained=fmean(retrained) if len(retrained) == len(seeds) else None,
+        retrained=fmean(retrained) if len(retrained) == len(results) else None,
         synthetic=first.experiment.synthetic,
         caveats=first.caveats,
         error=error,
@@ -177,4 +237,5 @@ def _by_fold(seeds: Sequence[Assessed], part: Part) -> dict[str, Scores]:
     for one in seeds:
         for trial in one.result.evaluation:
             scores[trial.spec.split].append(one.scores(trial, part))
-    return {split: mean(by_seed) for split, by_seed in scores.items()}
+    order = list(seeds[0].result.truth) if seeds else []
+    return {split: mean(scores[split]) for split in dict.fromkeys([*order, *scores]) if split in scores}

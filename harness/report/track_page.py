@@ -6,10 +6,12 @@ from textwrap import shorten
 from harness.report.figures import Picture
 from harness.report.markdown import Line, bullets, number, point, span, table, text
 from harness.report.rows import Row
+from harness.report.variants import Choice
 from harness.scoring.bootstrap import RESAMPLES
 from harness.scoring.names import metric_name
 from harness.tasks import TRACKS
 from harness.tasks.base import Track
+from harness.trial import FULL_PRECISION
 from harness.units import duration
 
 SYNTHETIC = "**These scores come from made-up data.** They show that the harness works, and nothing else."
@@ -26,7 +28,8 @@ def track_page(track: Track, rows: Sequence[Row], pictures: Sequence[Picture]) -
             "**Group**: a paired test cannot separate rows that share a letter (5% level, Holm's correction).",
             f"**Over `{track.baseline}`**: the lead over the baseline, bold if that test finds it. Its interval is "
             "not corrected, so it can exclude 0 within a group.",
-            "**Verification**: self-reported, or re-scored or re-trained by this leaderboard's keeper.",
+            "**Verification**: self-reported, or re-scored or re-trained by this leaderboard's keeper. A row has "
+            "failed if training it again did not give its score.",
         ]
     )
     yield "## All metrics"
@@ -36,13 +39,18 @@ def track_page(track: Track, rows: Sequence[Row], pictures: Sequence[Picture]) -
     yield "## Search and cost"
     yield "Trials and training time add up all folds and seeds."
     yield from row_tables(rows, _cost_line)
+    if varied := [row for row in rows if row.choices]:
+        yield "## Variants"
+        yield "Each test fold is scored with the variant that did best on that fold's validation part."
+        yield table([_choice_line(track, choice) for row in varied for choice in row.choices])
     if pictures:
         yield "## Figures"
         yield from (picture.markdown for picture in pictures)
 
 
 def heading(name: str, rows: Sequence[Row]) -> list[str]:
-    return [f"# {name} (synthetic data)", SYNTHETIC] if all(row.synthetic for row in rows) else [f"# {name}"]
+    synthetic = rows and all(row.synthetic for row in rows)
+    return [f"# {name} (synthetic data)", SYNTHETIC] if synthetic else [f"# {name}"]
 
 
 def rules(track: Track) -> str:
@@ -68,10 +76,34 @@ def standing_line(row: Row) -> Line:
         "95% interval": span(row.interval),
         metric_name(row.track, "f1_macro"): number(row.metrics.get("f1_macro") if row.metric == "f1" else None),
         f"Test {metric_name(row.track, row.metric)}": number(row.test_value),
-        "Seeds": str(len(row.seeds)) + ("" if row.seed_deviation is None else f", ± {row.seed_deviation:.3f}"),
+        "Seeds": _seeds(row),
         f"Over `{TRACKS[row.track].baseline}`": lead(row),
         "Verification": row.verification + ("" if row.retrained is None else f" ({row.retrained:.3f})"),
-        "Notes": "; ".join(notes + row.caveats),
+        "Notes": "; ".join(notes + remarks(row) + row.caveats),
+    }
+
+
+def remarks(row: Row) -> list[str]:
+    """What sets a row apart without costing it its rank."""
+    found = [f"{row.variants} variants, chosen on validation data"] if row.variants > 1 else []
+    return found + ([] if row.precision == FULL_PRECISION else [f"trained in {text(row.precision)}"])
+
+
+def _seeds(row: Row) -> str:
+    if row.seed_deviation is None:
+        return str(len(row.seeds))
+    return f"{len(row.seeds)}, " + (f"SD {row.seed_deviation:.4f}" if row.seed_deviation else "all with this score")
+
+
+def _choice_line(track: Track, choice: Choice) -> Line:
+    given = {name: " or ".join(map(str, values)) for name, values in choice.hyperparameters.items()}
+    return {
+        "Variant": text(choice.id.partition("/")[2]),
+        "Settings": point(choice.axes | given),
+        "Precision": "" if choice.precision == FULL_PRECISION else text(choice.precision),
+        "Trials a fold": str(choice.trials),
+        f"Validation {metric_name(track.name, track.objective)}": number(choice.validation),
+        "Folds chosen for": str(len(choice.folds)),
     }
 
 
@@ -90,12 +122,18 @@ def _metrics_line(row: Row) -> Line:
     return line
 
 
+def _search(row: Row) -> str:
+    if row.variants > 1:
+        return f"{row.variants} variants, {row.budget} trials a fold"
+    return f"{row.search}, {row.budget} trials each" if row.budget else "none" if row.devices else ""
+
+
 def _cost_line(row: Row) -> Line:
     points = row.hyperparameters
     return {
         "Entry": text(row.name),
         "Parameters": number(row.parameters, ","),
-        "Search": f"{row.search}, {row.budget} trials each" if row.budget else "none" if row.devices else "",
+        "Search": _search(row),
         "Trials": str(sum(row.trials.values())) if row.devices else "",
         "Training": duration(row.seconds) if row.devices else "" if row.error else "outside the harness",
         "Hardware": text(", ".join(row.devices)),

@@ -30,7 +30,7 @@ def trials_csv(results: Sequence[Assessed]) -> str:
                 **{key: getattr(origin, key, None) for key in ("engine", "backend", "precision", "device")},
                 "caveats": reasons,
                 "error": trial.error,
-                "key": spec.key,
+                "key": trial.key,
             }
             for part in trial.predictions:
                 scores = one.scores(trial, part)

@@ -11,9 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from harness import __version__
 from harness.files import atomic_file
 from harness.training.job import Checkpoint, Job
+
+# The last release that changed what a checkpoint holds. Those of any earlier one are not resumed.
+_LAYOUT = "0.3.0"
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +44,7 @@ class Checkpoints:
 
     def sweep(self) -> None:
         """Removes the drafts that killed runs have left. A recent one may be another run's."""
-        for draft in self.folder.glob(".*.tmp") if self.folder else []:
+        for draft in self.folder.glob(f".{'[0-9a-f]' * 32}.tmp") if self.folder else []:
             with suppress(FileNotFoundError):
                 if time.time() - draft.stat().st_mtime > 600:
                     draft.unlink()
@@ -67,4 +69,4 @@ class Checkpoints:
 
 
 def _writer(way: str) -> list[str]:
-    return [way, __version__, version("keras")]
+    return [way, _LAYOUT, version("keras")]

@@ -18,14 +18,13 @@ import ray
 from ray._private.services import get_ray_address_from_environment
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from harness.entries import source_hash
 from harness.errors import InputError, summary
-from harness.files import visible_files
 from harness.runner.dispatch import Dispatcher
 from harness.runner.node import Node, code_digest, jobs_in
 from harness.runner.slots import LostError
 from harness.runner.stations import find_devices, station_of
 from harness.runner.workers import CallFailedError
+from harness.source import Source
 from harness.tasks.prepared import Prepared
 from harness.training.job import Job
 
@@ -153,9 +152,11 @@ class _Link:
         prepared, source, folder = Prepared(job.spec.task, job.spec.data), job.spec.entry_source, job.entry_folder
         with self._sending:
             if source not in self._sent:
-                files = {str(path.relative_to(folder)): path.read_bytes() for path in map(Path, visible_files(folder))}
-                if source_hash(folder) != source:
-                    raise CallFailedError("The entry's folder changed during the run.")
+                # On the node, what it imports from elsewhere lies in its folder, which gives the same hash.
+                found = Source.of(folder)
+                files = {name: path.read_bytes() for name, path in found.files.items()}
+                if found.hash != source:
+                    raise CallFailedError("The entry's source changed during the run.")
                 self.do("put_entry", source, files)
             if prepared not in self._sent and self.do("wants", prepared):
                 log.info("Sending the %s data to node %s.", prepared.task, self.name)
@@ -193,7 +194,8 @@ class _RemoteWorkers:
             on_progress(message[1])
         outcome, (answer, output) = message
         log.parent.mkdir(parents=True, exist_ok=True)
-        log.write_bytes(output)
+        with log.open("ab") as file:
+            file.write(output)
         if outcome == "returned":
             return answer
         # Anything but the entry's own failure is the machine's, such as a full disk.

@@ -129,8 +129,8 @@ class Dispatcher:
                 self._train_cohort(order, [job], 1)
                 continue
             if isinstance(cause, FinalError):
-                with suppress(FileNotFoundError):
-                    self._fast_log(job).replace(self.log_of(job))
+                with suppress(FileNotFoundError), self.log_of(job).open("ab") as log:
+                    log.write(self._fast_log(job).read_bytes())
                 self._fail(order, job, cause)
             elif cause:
                 self._train_plain(order, job, str(cause).removeprefix("NotAcceleratedError: "), cause.lacked_memory)

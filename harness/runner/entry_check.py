@@ -1,17 +1,14 @@
 """Tries an entry on synthetic data, and explains what would go wrong in a real run."""
 
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
 from harness.bundle import Experiment
 from harness.entries import Entry
-from harness.errors import some
-from harness.files import cache_folder, visible_files
+from harness.files import cache_folder
 from harness.matrix import Limits, Search
 from harness.runner.afresh import train_afresh
 from harness.runner.data import open_track
@@ -19,6 +16,7 @@ from harness.runner.expand import Cell
 from harness.runner.surveys import build_log, survey
 from harness.runner.workers import CallFailedError, Workers
 from harness.scoring.conflicts import agree
+from harness.scoring.validity import shipped_weights
 from harness.tasks import get_task
 from harness.tasks.base import Task
 from harness.training.backends import choose_engine, environment
@@ -27,8 +25,6 @@ from harness.trial import Trial
 
 # Adam's first step is nearly the same whatever the gradient, so one epoch could hide unseeded noise.
 _LIMITS = Limits(epochs=2, folds=1, samples=32)
-_WEIGHTS = {".ckpt", ".h5", ".hdf5", ".joblib", ".keras", ".npy", ".npz", ".onnx", ".pickle", ".pkl", ".pt", ".pth"}
-_MOST_BYTES = 200_000
 
 
 @dataclass
@@ -38,19 +34,11 @@ class Findings:
 
 
 def check_entry(entry: Entry) -> Findings:
-    found = Findings(list(_shipped_weights(entry.folder)))
+    found = Findings([caveat.problem for caveat in shipped_weights(entry.facts) if caveat.problem])
     for task in [get_task(name) for name in entry.card.tasks]:
         if problem := _try(entry, task, found.notes):
             found.problems.append(f"{task.name}: {problem}")
     return found
-
-
-def _shipped_weights(folder: Path) -> Iterator[str]:
-    files = list(map(Path, visible_files(folder)))
-    if weights := [path.name for path in files if path.suffix.lower() in _WEIGHTS]:
-        yield f"It ships weights or data ({some(weights)}). An entry learns from the training data alone: remove them."
-    elif sum(path.stat().st_size for path in files) > _MOST_BYTES:
-        yield f"Its files pass {_MOST_BYTES // 1000} kB, which is room for weights. Keep only code in its folder."
 
 
 def _try(entry: Entry, task: Task, notes: list[str]) -> str | None:

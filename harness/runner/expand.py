@@ -28,6 +28,12 @@ class Cell:
     # Where in the matrix file it comes from, as the start of an error message.
     place: str
 
+    @property
+    def stems(self) -> set[str]:
+        """Today's, and the one that an earlier release gave it."""
+        earlier = self.experiment.model_copy(update={"entry_source": self.entry.facts.bytes_hash or self.entry.source})
+        return {self.experiment.stem, earlier.stem}
+
 
 @contextmanager
 def located(place: str) -> Iterator[None]:

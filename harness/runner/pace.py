@@ -56,7 +56,12 @@ def remember_pace(study: Study, engine: Engine, pace: Pace) -> None:
 
 def _place(study: Study, engine: Engine) -> tuple[Path, object]:
     machine = cores(), has_nvidia_driver()
-    return cache_folder() / "paces", (__version__, machine, asdict(engine), study.cell.experiment.entry_source)
+    return cache_folder() / "paces", (
+        __version__,
+        machine,
+        asdict(replace(engine, named=())),
+        study.cell.experiment.entry_source,
+    )
 
 
 def measure_pace(study: Study, dispatcher: Dispatcher, seconds: float = 4.0) -> Pace:

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from harness.errors import InputError
@@ -12,9 +12,12 @@ from harness.interface import Values
 from harness.runner.data import open_track
 from harness.runner.dispatch import Dispatcher
 from harness.runner.pace import known_pace, measure_pace, remember_pace
+from harness.runner.rules import check_studies
+from harness.runner.stored import StoredTrials
 from harness.runner.study import Study
 from harness.runner.surveys import build_log
 from harness.runner.workspace import Request, Workspace
+from harness.scoring.unfinished import Unfinished
 from harness.search.space import History, Space
 from harness.tasks import TASKS, TRACKS
 from harness.tasks.obtain import find_prepared
@@ -34,6 +37,8 @@ class StudyPlan:
     seconds: float
     # Where that comes from: "stored trials", "assumed", or "measured on" a device.
     basis: str
+    # Why it will be neither ranked nor compared.
+    caveats: list[str] = field(default_factory=list)
 
     @property
     def seconds_a_trial(self) -> float:
@@ -51,9 +56,10 @@ def plan(request: Request, measure: bool = False) -> list[StudyPlan]:
             if study.survey.error:
                 log = build_log(study.cell)
                 raise InputError(f"{study.cell.entry.name} cannot be built. {study.survey.error} See {log}.")
+        caveats = check_studies(studies, workspace.variants_in_other_shards())
         if measure:
             _measure(studies, workspace)
-        return [plan_study(study, workspace) for study in studies]
+        return [replace(plan_study(study, workspace), caveats=caveats[study.cell.experiment.stem]) for study in studies]
 
 
 def _measure(studies: list[Study], workspace: Workspace) -> None:
@@ -70,11 +76,12 @@ def _measure(studies: list[Study], workspace: Workspace) -> None:
             remember_pace(study, workspace.engine, pace)
 
 
-def plan_study(study: Study, workspace: Workspace) -> StudyPlan:
-    stored: list[Trial] = []
+def stored_trials(study: Study, workspace: Workspace) -> list[Trial]:
+    """Those that its searches will ask for, as far as that can be told without training."""
+    store, stored = StoredTrials(workspace), list[Trial]()
 
     def look_up(wanted: list[tuple[Values, Split]]) -> list[Trial]:
-        found = [trial for point, split in wanted if (trial := workspace.store.get(study.spec(point, split)))]
+        found = [trial for point, split in wanted if (trial := store.find(study, study.spec(point, split)))]
         stored.extend(found)
         if len(found) < len(wanted):
             raise _NotStoredError
@@ -88,10 +95,20 @@ def plan_study(study: Study, workspace: Workspace) -> StudyPlan:
     for round_ in study.searches:
         with suppress(_NotStoredError):
             study.conduct(round_, look_up, recall)
+    return stored
+
+
+def how_far(study: Study, workspace: Workspace) -> Unfinished:
     workload = study.workload()
     splits = {split.name: split for split in workload}
+    return Unfinished.of(study.cell.experiment, len(workload), stored_trials(study, workspace), splits)
+
+
+def plan_study(study: Study, workspace: Workspace) -> StudyPlan:
+    stored, workload = stored_trials(study, workspace), study.workload()
+    splits = {split.name: split for split in workload}
     left = Counter(split.name for split in workload) - Counter(trial.spec.split for trial in stored)
-    if alike := [trial.seconds for trial in stored if _engine_asked_for(trial) == workspace.request.engine]:
+    if alike := [trial.seconds for trial in stored if _engine_asked_for(trial) == (workspace.request.engine or "fast")]:
         seconds, basis = left.total() * fmean(alike), "stored trials"
     else:
         pace = known_pace(study, workspace.engine)

@@ -50,6 +50,7 @@ def _result(study: Study, searched: list[Trial], evaluated: list[Trial], error: 
     splits = [split for round_ in study.rounds for split in (round_.search, *round_.evaluation)]
     result = Result(
         experiment=study.cell.experiment,
+        source=study.cell.entry.facts,
         credit=study.cell.entry.card.credit,
         description=study.cell.entry.card.description,
         data=study.data,

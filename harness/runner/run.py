@@ -16,12 +16,16 @@ from harness.generated import require_folders
 from harness.runner.checkpoints import Checkpoints
 from harness.runner.dispatch import Dispatcher
 from harness.runner.folder import Claims, Reserve
-from harness.runner.plan import plan_study
+from harness.runner.plan import how_far, plan_study
 from harness.runner.progress import Tracker
 from harness.runner.results import conduct
+from harness.runner.rules import check_studies
 from harness.runner.run_bundle import RunBundle
+from harness.runner.stored import StoredTrials
+from harness.runner.study import Study
 from harness.runner.supply import Supply
 from harness.runner.workspace import Request, Workspace
+from harness.scoring.unfinished import Unfinished
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +38,7 @@ class Outcome:
     reused: int
     failed: int
     # Experiments that `max_time` cut short, or left unstarted.
-    unfinished: int
+    unfinished: list[Unfinished]
 
 
 def run(request: Request, check_folder: Callable[[Path, set[str]], None] | None = None) -> Outcome:
@@ -66,10 +70,11 @@ def run(request: Request, check_folder: Callable[[Path, set[str]], None] | None 
             if insists:
                 _start(dispatcher, request, running)
             studies = workspace.studies(may_read_data=True)
+            check_studies(studies, workspace.variants_in_other_shards())
         plans = [None if study.survey.error else plan_study(study, workspace) for study in studies]
         tracker = Tracker([plan for plan in plans if plan])
         bundle.open()
-        supply = Supply(workspace.store, dispatcher, tracker, running.enter_context(closing(Claims(out))))
+        supply = Supply(StoredTrials(workspace), dispatcher, tracker, running.enter_context(closing(Claims(out))))
         if tracker.to_train:
             checkpoints.sweep()
             supply.reserve = running.enter_context(closing(Reserve(out)))
@@ -95,9 +100,21 @@ def run(request: Request, check_folder: Callable[[Path, set[str]], None] | None 
             with suppress(CancelledError):
                 results.append(future.result())
                 bundle.add(results[-1])
-        bundle.prune({cell.experiment.stem for cell in workspace.cells})
+        finished = {result.experiment.stem for result in results}
+        bundle.prune({stem for cell in workspace.cells if cell.experiment.stem not in finished for stem in cell.stems})
         counts = {name: supply.counts[name] for name in ("trained", "reused", "failed")}
-        return Outcome(out, bundle.path, **counts, unfinished=len(workspace.selected) - len(results))
+        return Outcome(out, bundle.path, **counts, unfinished=_unfinished(workspace, studies, finished))
+
+
+def _unfinished(workspace: Workspace, studies: list[Study], finished: set[str]) -> list[Unfinished]:
+    planned = {study.cell.experiment.stem: study for study in studies if not study.survey.error}
+    return [
+        how_far(planned[experiment.stem], workspace)
+        if experiment.stem in planned
+        else Unfinished(experiment.id, experiment.seed, experiment.synthetic)
+        for experiment in (cell.experiment for cell in workspace.selected)
+        if experiment.stem not in finished
+    ]
 
 
 def _start(dispatcher: Dispatcher, request: Request, running: ExitStack) -> None:

@@ -48,9 +48,11 @@ class RunBundle:
         with publishing(self.out):
             self._write(result)
 
-    def prune(self, in_matrix: set[str]) -> None:
-        """Removes the folder's own results that the matrix, given by its stems, no longer has. Their trials stay."""
-        not_run = tuple(in_matrix - {result.experiment.stem for result in self._written.values()})
+    def prune(self, not_run: set[str]) -> None:
+        """Removes the folder's own results that the matrix no longer has. Their trials stay.
+
+        `not_run` has the stems of its experiments that this run has not written.
+        """
         with publishing(self.out):
             # A run of another matrix may have removed some, and one that is still going must see that they are in use.
             for name, result in list(self._written.items()):
@@ -61,7 +63,7 @@ class RunBundle:
             for name in self._generated.names():
                 path = self.out / name
                 unused = name not in self._written and _modified(path) == self._at_start.get(name)
-                if unused and not path.name.startswith(not_run):
+                if unused and not path.name.startswith(tuple(not_run)):
                     log.info(
                         "%s leaves the leaderboard: this matrix lacks it, or its entry or data has changed.", path.name
                     )

@@ -23,7 +23,7 @@ def local_stations(engine: Engine, time_limit: float | None, logs: Path) -> list
     if engine.name == "fit" and engine.device != "gpu" and (engine.device == "cpu" or not has_nvidia_driver()):
         devices = [this_machine()]
     else:
-        devices = find_devices(first, engine, logs / "device.log")
+        devices = find_devices(first, engine, logs / "harness-device.log")
     if not devices[0].gpu and engine.device == "auto" and listed_gpus():
         log.warning("This machine has a GPU, but %s cannot use it. `harness doctor` shows why.", engine.main_backend)
     if devices[0].gpu or engine.name == "fit":

@@ -11,8 +11,8 @@ from harness.runner.dispatch import Dispatcher, Order
 from harness.runner.folder import Claims, Reserve
 from harness.runner.plan import StudyPlan
 from harness.runner.progress import Tracker
+from harness.runner.stored import StoredTrials
 from harness.runner.study import Study
-from harness.store import Store
 from harness.tasks.splits import Split
 from harness.training.job import Job
 from harness.trial import Trial
@@ -22,8 +22,9 @@ from harness.units import duration
 class Supply:
     """Threads may share it. A trial that two studies or runs ask for at once is trained once."""
 
-    def __init__(self, store: Store, dispatcher: Dispatcher, tracker: Tracker, claims: Claims) -> None:
-        self.store, self.dispatcher, self.tracker, self.claims = store, dispatcher, tracker, claims
+    def __init__(self, stored: StoredTrials, dispatcher: Dispatcher, tracker: Tracker, claims: Claims) -> None:
+        self.stored, self.store = stored, stored.store
+        self.dispatcher, self.tracker, self.claims = dispatcher, tracker, claims
         self.reserve: Reserve | None = None
         self.counts: Counter[str] = Counter()
         self._counting = threading.Lock()
@@ -35,7 +36,7 @@ class Supply:
         found: dict[str, Trial] = {}
 
         def lacking(keys: Collection[str]) -> list[str]:
-            stored = {key: trial for key in keys if (trial := self.store.get(splits[key][0]))}
+            stored = {key: trial for key in keys if (trial := self.stored.take(study, *splits[key]))}
             self.count("reused", len(stored))
             found.update(stored)
             return [key for key in keys if key not in found]

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from harness.errors import is_disk_full, summary
+from harness.errors import BrokenRuleError, is_disk_full, summary
 
 
 class _Reporter:
@@ -43,7 +43,7 @@ def _serve(pipe: Connection) -> None:
 
 def _answer(function: str, arguments: tuple[Any, ...], log: Path) -> tuple[str, Any]:
     try:
-        with log.open("wb") as file:
+        with log.open("ab") as file:
             os.dup2(file.fileno(), 1)
             os.dup2(file.fileno(), 2)
         return "returned", pkgutil.resolve_name(function)(*arguments)
@@ -53,7 +53,7 @@ def _answer(function: str, arguments: tuple[Any, ...], log: Path) -> tuple[str, 
             return "disk full", OSError(error.errno, error.strerror, error.filename)
         with suppress(OSError):
             traceback.print_exc()
-        return "raised", summary(error)
+        return ("refused", str(error)) if isinstance(error, BrokenRuleError) else ("raised", summary(error))
 
 
 def _die_with_parent() -> None:

@@ -40,6 +40,10 @@ class FinalError(CallFailedError):
     """Another engine would only waste as much again."""
 
 
+class RefusedError(FinalError):
+    """The entry breaks a rule."""
+
+
 class Caller(Protocol):
     """`Workers`, here or on another machine."""
 
@@ -128,7 +132,9 @@ class Workers:
             self._stop(key)
         if outcome == "returned":
             return answer
-        raise answer if outcome == "disk full" else CallFailedError(answer)
+        if outcome == "disk full":
+            raise answer
+        raise RefusedError(answer) if outcome == "refused" else CallFailedError(answer)
 
     def _stop(self, key: str) -> None:
         with self._starting:

@@ -11,7 +11,7 @@ from harness.interface import Values
 from harness.matrix import find_matrix, read_matrix
 from harness.runner.checkpoints import Checkpoints
 from harness.runner.data import track_opener
-from harness.runner.expand import expand, located, select, shard
+from harness.runner.expand import Cell, expand, located, select, shard
 from harness.runner.study import Study
 from harness.runner.surveys import survey
 from harness.runner.workers import Workers
@@ -34,7 +34,8 @@ class Request:
     out: Path | None = None
     data: Path | None = None
     backend: str | None = None
-    engine: str = "fast"
+    # None takes the fast one, and reuses what any engine has stored.
+    engine: str | None = None
     precision: str | None = None
     device: str = "auto"
     # "I/N".
@@ -52,7 +53,8 @@ class Workspace:
         path = find_matrix(request.matrix)
         self.matrix = read_matrix(path)
         self.cells = expand(self.matrix, path)
-        self.selected = shard(select(self.cells, request.only), request.shard)
+        self._matching = select(self.cells, request.only)
+        self.selected = shard(self._matching, request.shard)
         self.engine = choose_engine(request.engine, request.backend, request.precision, request.device)
         self.out = request.out or Path("runs") / path.stem
         for entry in {cell.entry.folder for cell in self.cells}:
@@ -66,9 +68,26 @@ class Workspace:
 
     def studies(self, may_read_data: bool) -> list[Study]:
         """Every mistake in the matrix is found here, before anything trains."""
+        return self._studies(self.selected, may_read_data)
+
+    def variants_in_other_shards(self) -> list[Study]:
+        """Of the entries that this shard runs on a ranked track."""
+        experiments = [cell.experiment for cell in self.selected]
+        entries = {
+            (experiment.track, experiment.entry) for experiment in experiments if TRACKS[experiment.track].ranked
+        }
+        known = {experiment.id for experiment in experiments}
+        others = {
+            cell.experiment.id: cell
+            for cell in self._matching
+            if (cell.experiment.track, cell.experiment.entry) in entries and cell.experiment.id not in known
+        }
+        return self._studies(list(others.values()), may_read_data=False)
+
+    def _studies(self, cells: Sequence[Cell], may_read_data: bool) -> list[Study]:
         data_of = track_opener(self.matrix.synthetic, self.request.data, may_read_data)
         studies, trials = [], 0
-        for cell in self.selected:
+        for cell in cells:
             data = data_of(TRACKS[cell.experiment.track])
             with located(cell.place):
                 found = survey(cell, self.workers, self.engine.backend)

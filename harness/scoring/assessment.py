@@ -1,32 +1,66 @@
-"""A result's scores, and whether it may be ranked and compared with a publication."""
+"""A result with its scores."""
 
+import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Self, TypeAlias
 
 from harness.bundle import Result
-from harness.entries import entry_folders, source_hash
-from harness.files import BENCHMARKS
+from harness.entries import entry_folders
+from harness.files import BENCHMARKS, digest
 from harness.scoring.bootstrap import Estimate, resampled, weights_of
-from harness.scoring.folds import fixed_rounds, follows
 from harness.scoring.metrics import Scores, mean, score_trial
+from harness.source import Source
+from harness.store import DamagedRecordError
 from harness.tasks import TASKS, get_track
 from harness.trial import Part, Trial
 
 IN_CONFLICT = "in conflict"
+ALTERED_FOLDS, MISSTATED = "altered folds", "its stated scores are not those of its predictions"
 _DECIMALS = 6
-_ALTERED_FOLDS, _MISSTATED = "altered folds", "its stated scores are not those of its predictions"
+
+# Today's hash of an entry's source, by the entry's name and the hash that an earlier release gave it.
+Aliases: TypeAlias = Mapping[tuple[str, str], str]
 
 
 class Assessed:
     """Each score is computed once, however many tables show it."""
 
-    def __init__(self, result: Result, file: str = "") -> None:
+    def __init__(self, result: Result, file: str = "", aliases: Aliases | None = None) -> None:
         self.result, self.file = result, file or result.file_name
-        self.experiment, self.track, self.trials = result.experiment, get_track(result.experiment.track), result.trials
-        # Why it may be neither ranked nor compared; `assess` fills it in.
+        stored, self.track, self.trials = result.experiment, get_track(result.experiment.track), result.trials
+        classes = len(TASKS[self.track.task].classes)
+        if any(values.columns != classes for trial in self.trials for values in trial.predictions.values()):
+            raise DamagedRecordError(f"{self.file} does not predict the {classes} classes of track {self.track.name}.")
+        source = (aliases or {}).get((stored.entry, stored.entry_source), stored.entry_source)
+        # With today's hash of its source, so that the results of all releases can be set side by side.
+        self.experiment = stored.model_copy(update={"entry_source": source})
+        # Why it may be neither ranked nor compared, and why it fails verification. `assess` fills them in.
         self.caveats: list[str] = []
+        self.problems: list[str] = []
         self._scores: dict[tuple[int, Part], Scores] = {}
+
+    @property
+    def key(self) -> str:
+        """Equal for results that should have the same predictions."""
+        return digest(self.experiment.identity(), self.result.data, self.result.precision)
+
+    def trial_key(self, trial: Trial) -> str:
+        return trial.spec.model_copy(update={"entry_source": self.experiment.entry_source}).key_in(trial.precision)
+
+    @property
+    def search_trials(self) -> int:
+        """In its longest search."""
+        return max(Counter(trial.spec.split for trial in self.result.search).values(), default=0)
+
+    def on_folds(self, folds: Collection[str]) -> Self:
+        """The same result, scored on some of its folds only."""
+        part = copy.copy(self)
+        kept = [trial for trial in self.result.evaluation if trial.spec.split in folds]
+        part.result = self.result.model_copy(update={"evaluation": kept})
+        return part
 
     @property
     def in_conflict(self) -> bool:
@@ -34,7 +68,7 @@ class Assessed:
 
     @property
     def tampered(self) -> bool:
-        return _ALTERED_FOLDS in self.caveats or _MISSTATED in self.caveats
+        return ALTERED_FOLDS in self.caveats or MISSTATED in self.caveats
 
     def scores(self, trial: Trial, part: Part) -> Scores:
         if (id(trial), part) not in self._scores:
@@ -67,33 +101,18 @@ def with_scores(result: Result) -> Result:
     return result.model_copy(update={"scores": scores})
 
 
-def current_sources(home: Path = BENCHMARKS) -> dict[str, str]:
+def current_sources(home: Path = BENCHMARKS) -> dict[str, Source]:
     """Of the built-in entries, and of those in entries/ in a folder."""
-    return {name: source_hash(folder) for name, folder in entry_folders(home).items()}
+    return {name: Source.of(folder.absolute()) for name, folder in entry_folders(home).items()}
 
 
-def assess(results: Mapping[str, Result], sources: Mapping[str, str]) -> list[Assessed]:
-    """`results` is by file name, and `sources` by entry name."""
-    assessed = [Assessed(result, file) for file, result in sorted(results.items())]
-    for one in assessed:
-        one.caveats += _caveats(one, sources)
-    return assessed
-
-
-def _caveats(one: Assessed, sources: Mapping[str, str]) -> list[str]:
-    result, experiment, reasons = one.result, one.experiment, []
-    if experiment.synthetic:
-        reasons.append("synthetic data")
-    elif result.data != TASKS[one.track.task].fingerprint:
-        reasons.append("partial or altered data")
-    if limits := experiment.limits.model_dump(exclude_none=True):
-        reasons.append("shortened (" + ", ".join(f"{name} ≤ {cap:,}" for name, cap in limits.items()) + ")")
-    if not reasons and not result.error and not follows(result, fixed_rounds(experiment.track)):
-        reasons.append(_ALTERED_FOLDS)
-    if one.misstated():
-        reasons.append(_MISSTATED)
-    if sources.get(experiment.entry, experiment.entry_source) != experiment.entry_source:
-        reasons.append("the entry has changed since")
-    if any(trial.outdated for trial in one.trials):
-        reasons.append("training has changed since")
-    return reasons
+def source_aliases(results: Iterable[Result], sources: Mapping[str, Source]) -> Aliases:
+    """A newer result states its source's earlier hash. The entry's own files overrule what a result states."""
+    aliases = {
+        (result.experiment.entry, result.source.bytes_hash): result.experiment.entry_source
+        for result in results
+        if result.source and result.source.bytes_hash
+    }
+    for name, source in sources.items():
+        aliases |= {(name, known): source.hash for known in (source.facts.bytes_hash, source.hash) if known}
+    return aliases

@@ -9,7 +9,7 @@ import numpy as np
 
 from harness.bundle import Result
 from harness.files import digest
-from harness.scoring.assessment import IN_CONFLICT, Assessed
+from harness.scoring.assessment import IN_CONFLICT, Assessed, source_aliases
 from harness.trial import Trial
 
 # An estimator's predictions differ this little between machines; a network's differ far more.
@@ -26,8 +26,10 @@ def merge(kept: Mapping[str, Result], added: Iterable[Result]) -> dict[str, Resu
     """By file name. A repeat only updates credit and description, and a finished result replaces a failed one."""
     merged: dict[str, Result] = {}
     files_of: dict[str, list[str]] = defaultdict(list)
-    for file, result in [*kept.items(), *((None, result) for result in added)]:
-        namesakes = files_of[result.file_name]
+    given = [*kept.items(), *((None, result) for result in added)]
+    aliases = source_aliases((result for _, result in given), {})
+    for file, result in given:
+        namesakes = files_of[Assessed(result, aliases=aliases).key]
         if twin := next((name for name in namesakes if _repeats(merged[name], result)), None):
             words = {"credit": result.credit, "description": result.description}
             merged[twin] = merged[twin].model_copy(update={key: said for key, said in words.items() if said})
@@ -53,20 +55,20 @@ def mark_conflicts(assessed: Sequence[Assessed]) -> list[Conflict]:
     return [Conflict(reason, list(files)) for reason, files in conflicts]
 
 
-def agree(first: Trial, second: Trial) -> bool:
+def agree(first: Trial, second: Trial, within: float = ROUNDING) -> bool:
     """In the parts that both predict."""
     shared = first.predictions.keys() & second.predictions.keys()
     pairs = [(first.predictions[part].array(), second.predictions[part].array()) for part in shared]
-    return all(ours.shape == theirs.shape and np.abs(ours - theirs).max() <= ROUNDING for ours, theirs in pairs)
+    return all(ours.shape == theirs.shape and np.abs(ours - theirs).max() <= within for ours, theirs in pairs)
 
 
 def _disputes(rivals: Sequence[Assessed]) -> Iterator[tuple[str, tuple[str, ...]]]:
     by_entry, by_name, by_trial = defaultdict(list), defaultdict(list), defaultdict(list)
     for one in rivals:
         by_entry[one.experiment.entry].append(one)
-        by_name[one.result.file_name].append(one.file)
+        by_name[one.key].append(one.file)
         for trial in one.trials:
-            by_trial[one.experiment.entry, trial.spec.key].append((one, trial))
+            by_trial[one.experiment.entry, one.trial_key(trial)].append((one, trial))
     for entry, results in by_entry.items():
         if len({one.experiment.entry_source for one in results}) > 1:
             yield f"Different code has the name {entry}", tuple(one.file for one in results)
@@ -75,7 +77,7 @@ def _disputes(rivals: Sequence[Assessed]) -> Iterator[tuple[str, tuple[str, ...]
             yield "One experiment and seed has different predictions", tuple(files)
     for holders in by_trial.values():
         for (first, ours), (second, theirs) in combinations(holders, 2):
-            if first.result.file_name != second.result.file_name and not agree(ours, theirs):
+            if first.key != second.key and not agree(ours, theirs):
                 yield "Two experiments hold one trial with different predictions", (first.file, second.file)
 
 
@@ -86,13 +88,17 @@ def _is_superseded(result: Result) -> bool:
 
 def _repeats(known: Result, new: Result) -> bool:
     ours, theirs = known.search + known.evaluation, new.search + new.evaluation
-    alike = [(trial.spec, trial.predictions.keys()) for trial in ours] == [
-        (trial.spec, trial.predictions.keys()) for trial in theirs
-    ]
+    alike = list(map(_outline, ours)) == list(map(_outline, theirs))
     # An edited copy must not hide behind the original, nor the original behind it.
     sound = known.truth == new.truth and _soundness(known) == _soundness(new)
     return alike and sound and all(map(agree, ours, theirs))
 
 
+def _outline(trial: Trial) -> tuple[object, ...]:
+    """Without the source, which releases name differently, and which is the same in results of one key."""
+    return trial.spec.identity() | {"entry_source": None}, trial.predictions.keys()
+
+
 def _soundness(result: Result) -> tuple[object, ...]:
-    return result.error, _is_superseded(result), Assessed(result).misstated()
+    sources = {trial.spec.entry_source for trial in result.trials} - {result.experiment.entry_source}
+    return result.error, _is_superseded(result), Assessed(result).misstated(), sources

@@ -11,7 +11,7 @@ from harness.scoring.folds import scored_splits
 from harness.scoring.metrics import Scores, mean
 from harness.scoring.published import Publication, published_rows
 from harness.tasks.base import Track
-from harness.trial import Trial
+from harness.trial import FULL_PRECISION, Trial
 
 
 @dataclass
@@ -20,6 +20,13 @@ class Evidence:
 
     runs: dict[int, list[tuple[Assessed, list[Trial]]]] = field(default_factory=lambda: defaultdict(list))
     attempted: bool = False
+
+    def keep_one_precision(self) -> None:
+        """Runs in reduced precision count only where there is none in full precision."""
+        full = {
+            seed: [run for run in runs if run[0].result.precision == FULL_PRECISION] for seed, runs in self.runs.items()
+        }
+        self.runs = {seed: runs for seed, runs in full.items() if runs} or self.runs
 
     def by_seed(self) -> dict[int, Scores]:
         return {seed: mean([one.overall(trials) for one, trials in runs]) for seed, runs in self.runs.items()}
@@ -52,6 +59,8 @@ def gather(track: Track, about: Publication, results: Sequence[Assessed]) -> dic
                 evidence[subject].attempted = True
             elif not one.result.error and sum(track.scored in trial.predictions for trial in trials) == len(splits):
                 evidence[subject].runs[experiment.seed].append((one, trials))
+    for cell in evidence.values():
+        cell.keep_one_precision()
     return evidence
 
 

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from harness.errors import InputError, unknown
 from harness.files import cache_folder
+from harness.trial import FULL_PRECISION, Trial
 
+_TENSORFLOW_ASKED = "TensorFlow was asked for, and the fast engine runs on JAX."
 ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
 # From this kernel width on, oneDNN computes a convolution's weight gradient about 80 times slower.
@@ -28,11 +30,13 @@ class Engine:
     # Of the plain engine, which also takes what the fast one cannot.
     backend: str
     # Of the fast engine's matrix products.
-    precision: str = "float32"
+    precision: str = FULL_PRECISION
     # Why the plain engine stands in for the fast one.
     fallback: str | None = None
     # "auto" takes the GPUs if there are any; "gpu" insists on them.
     device: str = "auto"
+    # Which of "engine" and "backend" the user has named. Trials that another has stored do not serve then.
+    named: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"the fast engine in {self.precision}" if self.name == "fast" else f"the plain engine and {self.backend}"
@@ -42,12 +46,30 @@ class Engine:
         return "jax" if self.name == "fast" else self.backend
 
     @property
+    def trainer(self) -> str:
+        """As `Trial.trainer`."""
+        return f"{self.name}-{self.main_backend}-{self.precision}"
+
+    def accepts(self, stored: Trial) -> bool:
+        """Whether a stored trial answers what the user has asked for."""
+        origin = stored.provenance
+        if origin is None or origin.backend == "scikit-learn":
+            return True
+        if "backend" in self.named and origin.backend != self.backend:
+            return False
+        if self.name == "fast" and origin.settings.get("fallback") not in (None, _TENSORFLOW_ASKED):
+            return True  # The fast engine has tried it, and would hand it to the plain one again.
+        return stored.precision == self.precision and ("engine" not in self.named or origin.engine == self.name)
+
+    @property
     def visibility(self) -> dict[str, str]:
         return NO_GPU if self.device == "cpu" else {}
 
 
-def choose_engine(name: str, backend: str | None, precision: str | None, device: str = "auto") -> Engine:
+def choose_engine(name: str | None, backend: str | None, precision: str | None, device: str = "auto") -> Engine:
     backend, device = backend or os.environ.get("KERAS_BACKEND"), "gpu" if device == "cuda" else device
+    named = tuple(option for option, value in (("engine", name), ("backend", backend)) if value)
+    name = name or "fast"
     for option, kind, value, valid in [
         ("--engine", "engine", name, ("fast", "fit")),
         ("--backend or KERAS_BACKEND", "backend", backend or "jax", ("tensorflow", "jax")),
@@ -59,11 +81,11 @@ def choose_engine(name: str, backend: str | None, precision: str | None, device:
     if backend and not find_spec(backend):
         raise InputError(f"The {backend} backend is not installed. Install it, or choose the other.")
     if name == "fast" and backend != "tensorflow":
-        return Engine(name, backend or plain_backend(device), precision or Engine.precision, device=device)
+        return Engine(name, backend or plain_backend(device), precision or Engine.precision, device=device, named=named)
     if precision == "bfloat16":
         raise InputError("--precision: only the fast engine, on JAX, computes in bfloat16. Leave it out.")
-    fallback = "TensorFlow was asked for, and the fast engine runs on JAX." if name == "fast" else None
-    return Engine("fit", backend or plain_backend(device), fallback=fallback, device=device)
+    fallback = _TENSORFLOW_ASKED if name == "fast" else None
+    return Engine("fit", backend or plain_backend(device), fallback=fallback, device=device, named=named)
 
 
 def has_nvidia_driver() -> bool:

@@ -4,6 +4,7 @@ import difflib
 import importlib.util
 import inspect
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,33 +13,79 @@ from typing import Any
 
 import keras
 
-from harness.entries import source_hash
+from harness.errors import BrokenRuleError
+from harness.imports import SHARED, is_local, search_path
 from harness.interface import Recipe, TaskInfo, Value, Values
+from harness.source import Source
 
 _FUNCTIONS = ("build", "recipe", "prepare", "augment", "predict")
+_IMPORTS = "__harness_imports__"
 
 
 @contextmanager
 def loaded(folder: Path, source: str) -> Iterator[ModuleType]:
     """A fresh copy of the module, with its folder importable, so that no trial sees another's state."""
-    if source_hash(folder) != source:
-        raise RuntimeError("The entry's folder changed during the run: it was edited, or its code writes there.")
-    for path in folder.glob("*.py"):
-        if path.stem in sys.modules and path.stem != "__main__":
+    known = Source.of(folder)
+    if known.hash != source:
+        raise RuntimeError("The entry's source changed during the run: it was edited, or its code writes there.")
+    for path in (path for home in search_path(folder) for path in home.glob("*.py")):
+        if path.stem in sys.modules and path.stem != "__main__" and path in known.files.values():
             raise ImportError(f"{path.name} has the name of a module that is already in use. Rename it.")
     spec = importlib.util.spec_from_file_location("model", folder / "model.py")
     assert spec and spec.loader
-    before = set(sys.modules)
+    imports, paths = _Imports(known), list(sys.path)
     module = sys.modules["model"] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(folder))
+    vars(module)[_IMPORTS] = imports
+    sys.path[:0] = map(str, search_path(folder))
     try:
         spec.loader.exec_module(module)
         _check_spelling(module)
+        require_known_imports(module)
         yield module
     finally:
-        for name in [name for name in set(sys.modules) - before if _comes_from(folder, sys.modules[name])]:
+        for name in imports.local():
             del sys.modules[name]
-        sys.path.remove(str(folder))
+        # Packages add their own folders as they are imported, and they stay imported.
+        sys.path[:] = [*paths, *(path for path in sys.path if path not in paths and not is_local(Path(path)))]
+
+
+def require_known_imports(module: ModuleType) -> None:
+    """Code that the source's hash does not cover could change, and stored trials would still be reused."""
+    if unknown := vars(module)[_IMPORTS].unknown():
+        raise BrokenRuleError(
+            f"It imports {unknown[0].name} in a way that cannot be followed, so edits to that file would go unnoticed. "
+            f"Move it into the entry's folder or into entries/{SHARED}/, and import it by name."
+        )
+
+
+class _Imports:
+    """The local modules that have been imported since this was made."""
+
+    def __init__(self, source: Source) -> None:
+        self._known = {path.resolve() for path in source.files.values()}
+        self._before, self._started = set(sys.modules), time.time()
+
+    def local(self) -> dict[str, list[Path]]:
+        """With their files. A package without __init__.py has a folder instead."""
+        found = {}
+        for name in set(sys.modules) - self._before:
+            attributes = getattr(sys.modules[name], "__dict__", {})
+            places = [attributes["__file__"]] if attributes.get("__file__") else attributes.get("__path__") or []
+            paths = [Path(place) for place in places if is_local(Path(place))]
+            # Libraries also import code that they have just generated.
+            if paths := [path.resolve() for path in paths if self._is_known(path) or self._is_old(path)]:
+                found[name] = paths
+        return found
+
+    def unknown(self) -> list[Path]:
+        paths = {path for paths in self.local().values() for path in paths}
+        return sorted(path for path in paths - self._known if path.is_file())
+
+    def _is_known(self, path: Path) -> bool:
+        return path.resolve() in self._known
+
+    def _is_old(self, path: Path) -> bool:
+        return path.is_dir() or (path.is_file() and path.stat().st_mtime < self._started)
 
 
 def build(module: ModuleType, hp: Any, task: TaskInfo) -> tuple[Any, Recipe]:
@@ -50,6 +97,8 @@ def build(module: ModuleType, hp: Any, task: TaskInfo) -> tuple[Any, Recipe]:
     recipe = module.recipe(hp, task) if hasattr(module, "recipe") else Recipe()
     if not isinstance(recipe, Recipe):
         raise TypeError(f"recipe must return a harness.Recipe, not {type(recipe).__name__}.")
+    if recipe.preprocess is not None and not hasattr(recipe.preprocess, "transform"):
+        raise TypeError("The recipe's preprocess must be a scikit-learn transformer, such as StandardScaler().")
     if not isinstance(model, keras.Model):
         if hasattr(module, "augment"):
             raise TypeError("augment acts on Keras batches, so it would do nothing for an estimator. Remove it.")
@@ -70,13 +119,6 @@ class _Chosen(dict[str, Value]):
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"hp.{name} works in build and recipe only. Declare it there and read hp['name'] here.")
-
-
-def _comes_from(folder: Path, module: ModuleType | None) -> bool:
-    # A package without __init__.py has a path but no file.
-    attributes = getattr(module, "__dict__", {})
-    places = [attributes.get("__file__") or "", *(attributes.get("__path__") or [])]
-    return any(Path(place).is_relative_to(folder) for place in places)
 
 
 def _check_spelling(module: ModuleType) -> None:

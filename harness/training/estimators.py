@@ -8,8 +8,11 @@ from harness.interface import Array
 
 
 def fit(estimator: Any, inputs: Array, labels: Array) -> None:
-    targets = labels.astype(int)
-    estimator.fit(flat(inputs), targets[:, 0] if targets.shape[1] == 1 else targets)
+    estimator.fit(flat(inputs), targets(labels))
+
+
+def targets(labels: Array) -> Array:
+    return labels[:, 0].astype(int) if labels.shape[1] == 1 else labels.astype(int)
 
 
 def predict(estimator: Any, inputs: Array) -> Array:

@@ -16,20 +16,37 @@ import pandas as pd
 from keras.src.utils import module_utils
 
 from harness.bundle import Truth
-from harness.errors import some
+from harness.errors import BrokenRuleError, some
 from harness.files import derive_seed
 from harness.interface import Array, Recipe
 from harness.tasks import TASKS
 from harness.tasks.prepared import Prepared
 from harness.training import entry_code, estimators
 from harness.training.hyperparameters import HyperParameters
+from harness.training.independence import depends_on_others, same_random_numbers_afterwards
 from harness.training.job import Job
 from harness.training.logits import crossentropy_from_logits
 from harness.training.optimizers import make_optimizer
+from harness.training.preprocess import Preprocess
 from harness.trial import Part, Probabilities, Provenance, Trial, TrialSpec
 
 History: TypeAlias = dict[str, list[float]]
 Predict: TypeAlias = Callable[[Array], Array]
+
+# Of the plain engine. The fast one predicts in batches of the recipe's size.
+PREDICTION_BATCH = 64
+_SUPPORTED_WAY = (
+    "To fit a scaler or PCA on the training part alone, have `recipe` return "
+    "Recipe(preprocess=make_pipeline(StandardScaler(), PCA(5)))."
+)
+_DEPENDENT_INPUTS = (
+    "A held-out sample's input depends on the other held-out samples, which leaks. "
+    f"`prepare` must treat each sample by itself. {_SUPPORTED_WAY}"
+)
+_DEPENDENT_PREDICTIONS = (
+    "A held-out sample's prediction depends on the other held-out samples, which leaks. The model and `predict` must "
+    f"treat each sample by itself: use no statistic of a batch or a part, such as its mean or ranks. {_SUPPORTED_WAY}"
+)
 
 
 @contextmanager
@@ -62,33 +79,59 @@ class Setup:
             entry_code.hook(module, name, job.spec.hyperparameters, self.task.info(job.spec.axes))
             for name in ("prepare", "augment", "predict")
         )
+        self._module, self._held_out = module, dict[Part, Array]()
+        self._preprocess = None if self.recipe.preprocess is None else Preprocess(self.recipe.preprocess)
 
     @property
     def has_own_inputs(self) -> bool:
         """Whether the entry changes the task's inputs, so that other trials cannot share them."""
-        return self.prepare is not None
+        return self.prepare is not None or self._preprocess is not None
 
     def training_data(self) -> tuple[Array, Array]:
-        data = self._labelled(self.job.train)
-        return self.task.balance(*data, self.job.copies) if self.recipe.balance else data
+        inputs, labels = self._prepared(self.job.train.ids), _labels(self.job.train)
+        if self.recipe.balance:
+            inputs, labels = self.task.balance(inputs, labels, self.job.copies)
+        return self._preprocess.fit(inputs, labels) if self._preprocess else inputs, labels
 
     def validation_data(self) -> tuple[Array, Array] | None:
-        return self._labelled(self.job.validation) if self.job.validation else None
+        """Call it after `training_data`. It also refuses inputs that depend on each other, before any training."""
+        part: Part = "validation" if self.job.validation else "test"
+        if self.has_own_inputs:
+            ids, inputs = np.array(self._ids(part)), self._inputs_of(part)
+            with same_random_numbers_afterwards():
+                if depends_on_others(lambda rows: self._inputs(ids[rows].tolist()), inputs):
+                    raise BrokenRuleError(_DEPENDENT_INPUTS)
+        return (self._inputs_of(part), _labels(self.job.validation)) if self.job.validation else None
 
     def probabilities(self, inputs: Array, predict: Predict) -> Array:
         """From the entry's own `predict` if it has one, or else from the engine's."""
         given = inputs if self.is_keras else estimators.flat(inputs)
-        output = self.own_predict(self.model, given) if self.own_predict else predict(given)
+        # A hook may work in place, and the inputs are used again.
+        output = self.own_predict(self.model, given.copy()) if self.own_predict else predict(given)
         return _checked(output, len(inputs), len(self.task.classes))
 
     def predictions(self, validation_inputs: Array | None, predict: Predict) -> dict[Part, Array]:
         held_out: dict[Part, Array] = {} if validation_inputs is None else {"validation": validation_inputs}
         if self.job.test_ids:
-            held_out["test"] = self._inputs(self.job.test_ids)
-        return {part: self.probabilities(inputs, predict) for part, inputs in held_out.items()}
+            held_out["test"] = self._inputs_of("test")
+        found = {part: self.probabilities(inputs, predict) for part, inputs in held_out.items()}
+        # A network sees one batch at a time, and other code may look at a whole part.
+        part = next(reversed(held_out))
+        # Whole batches of either engine, so that the samples keep the neighbours that they had.
+        samples = math.lcm(PREDICTION_BATCH, self.recipe.batch_size) if self.is_keras and not self.own_predict else None
+        inputs, first = held_out[part][:samples], found[part][:samples]
+        if np.isfinite(first).all() and depends_on_others(
+            lambda rows: self.probabilities(inputs[rows], predict), first
+        ):
+            raise BrokenRuleError(_DEPENDENT_PREDICTIONS)
+        entry_code.require_known_imports(self._module)
+        return found
 
     def record(self, predictions: dict[Part, Array], history: History, seconds: float, provenance: Provenance) -> Trial:
-        recipe = asdict(self.recipe) if self.is_keras else {"balance": self.recipe.balance}
+        recipe = asdict(replace(self.recipe, preprocess=None))
+        recipe = {name: recipe[name] for name in (recipe if self.is_keras else ["balance"]) if name != "preprocess"}
+        if self._preprocess:
+            recipe["preprocess"] = type(self.recipe.preprocess).__name__
         if self.compiled_by_entry:
             recipe |= {"optimizer": "compiled by the entry", "learning_rate": None}
         finite = all(np.isfinite(values).all() for values in [*predictions.values(), np.array(history.get("loss", []))])
@@ -104,10 +147,19 @@ class Setup:
             provenance=provenance,
         )
 
-    def _labelled(self, truth: Truth) -> tuple[Array, Array]:
-        return self._inputs(truth.ids), truth.array().astype(np.float32)
+    def _ids(self, part: Part) -> list[str]:
+        return self.job.validation.ids if part == "validation" and self.job.validation else self.job.test_ids
+
+    def _inputs_of(self, part: Part) -> Array:
+        if part not in self._held_out:
+            self._held_out[part] = self._inputs(self._ids(part))
+        return self._held_out[part]
 
     def _inputs(self, ids: list[str]) -> Array:
+        inputs = self._prepared(ids)
+        return self._preprocess.apply(inputs) if self._preprocess else inputs
+
+    def _prepared(self, ids: list[str]) -> Array:
         spec = self.job.spec
         prepared = Prepared(spec.task, spec.data)
         samples = self.task.samples(prepared.arrays(), prepared.ids.get_indexer(pd.Index(ids)))
@@ -115,6 +167,10 @@ class Setup:
         if len(inputs) != len(ids):
             raise ValueError(f"prepare returned {len(inputs)} inputs for {len(ids)} samples.")
         return inputs
+
+
+def _labels(truth: Truth) -> Array:
+    return truth.array().astype(np.float32)
 
 
 def _build(module: ModuleType, spec: TrialSpec) -> tuple[Any, Recipe]:

@@ -1,6 +1,7 @@
 """Whatever befalls a run, it ends with the scores of an undisturbed one."""
 
 import json
+import os
 import random
 import shlex
 import shutil
@@ -160,3 +161,19 @@ def test_an_entry_that_runs_out_of_memory_fails_alone(cli, entry, write, tmp_pat
     area, greedy = read_bundle(tmp_path / "runs/m/bundle")
     assert (area.error, greedy.error.split(":")[0]) == (None, "MemoryError")
     assert "Unable to allocate" in (tmp_path / f"runs/m/logs/{greedy.evaluation[0].spec.key}.log").read_text()
+
+
+def test_a_run_keeps_other_files_among_its_logs_and_checkpoints(cli, entry, write, tmp_path):
+    entry("raises", ESTIMATOR % "raise ValueError")
+    write("m.yaml", "{synthetic: true, tracks: lung, entries: raises, limits: {folds: 1}}")
+    mine = [write(name, "mine") for name in ("logs/device.log", "checkpoints/.notes.tmp")]
+    draft = write(f"checkpoints/.{'0a' * 16}.tmp", "")
+    for path in (*mine, draft):
+        os.utime(path, (0, 0))
+    cli("run", "m.yaml", "--out", ".", code=1)
+    key = read_bundle(tmp_path / "bundle")[0].evaluation[0].spec.key
+    log = write(f"logs/{key}.log", "My notes on this failure")
+    cli("run", "m.yaml", "--out", ".", code=1)
+    assert ([path.read_text() for path in mine], draft.exists()) == (["mine", "mine"], False)
+    assert log.read_text().startswith("My notes on this failure")
+    assert "ValueError" in log.read_text()

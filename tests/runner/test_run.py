@@ -115,7 +115,7 @@ def test_results_accumulate_and_only_code_edits_retrain(cli, entry, write, tmp_p
     assert rows(tmp_path / "runs/m")["lung/tuned"]["description"] == "Reworded"
     assert "No claim" in cli("run", "m.yaml", "--check", code=1)["misses"][0]
 
-    entry("tuned", TUNED + "# edited\n")
+    entry("tuned", TUNED + "EDITED = True\n")
     assert counts(cli("run", "m.yaml")) == (1, 1, 0)
     assert len(read_bundle(tmp_path / "runs/m/bundle")) == 2
     assert sorted(path.name for path in folder.iterdir()) == ["entry.yaml", "model.py"]

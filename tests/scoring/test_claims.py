@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 
 from harness.matrix import Limits, Search
-from harness.scoring.assessment import assess, current_sources
+from harness.scoring.assessment import current_sources
 from harness.scoring.claims import claims
+from harness.scoring.folds import fixed_rounds
 from harness.scoring.published import published_rows
+from harness.scoring.validity import assess
 from harness.scoring.verdicts import check, judge
 from harness.tasks import TRACKS
+from harness.trial import Probabilities
 
 BEST = {"conv1": 48, "dense1": 128, "dropout1": 0.258, "dense2": 16, "dropout2": 0.213}
 
@@ -74,7 +77,11 @@ def test_missing_or_altered_folds_are_never_compared(make_result):
 @pytest.mark.parametrize(("trials", "verdict"), [(30, "higher"), (5, "not comparable")])
 def test_a_found_topology_counts_after_a_search_as_long_as_the_thesis(make_result, trials, verdict):
     result = make_result("lung-thesis", "rnc1", perfect, {"conv1": 96}, search=Search(method="tpe", trials=trials))
-    result = result.model_copy(update={"search": result.evaluation[:1] * trials})
+    holdout, first = fixed_rounds("lung-thesis")[0].search, result.evaluation[0]
+    spec = first.spec.model_copy(update={"split": holdout.name, "split_digest": holdout.digest})
+    predictions = {"validation": Probabilities.of(perfect(holdout.held_out["validation"].array()))}
+    search = [first.model_copy(update={"spec": spec, "predictions": predictions})] * trials
+    result = result.model_copy(update={"search": search, "truth": result.truth | {holdout.name: holdout.held_out}})
     assert by_id("lung-thesis", [result])["rnc1/first-5/searched/auc"].verdict == verdict
 
 

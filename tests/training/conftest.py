@@ -3,9 +3,9 @@ from functools import cache
 
 import pytest
 
-from harness.entries import source_hash
 from harness.runner.data import open_track
 from harness.runner.workers import Workers
+from harness.source import source_hash
 from harness.tasks import TRACKS
 from harness.training.backends import environment, fast_environment
 from harness.training.job import Checkpoint, Job

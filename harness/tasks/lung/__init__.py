@@ -76,9 +76,10 @@ class LungTask(Task):
         draw_nodules(figure, samples)
 
     def samples(self, arrays: Mapping[str, Array], rows: Array) -> list[Nodule]:
-        stacks = np.split(np.array(arrays["slices"]), np.cumsum(arrays["counts"])[:-1])
+        stacks = np.split(np.asarray(arrays["slices"]), np.cumsum(arrays["counts"])[:-1])
         spacing, thickness = arrays["voxel_mm"].T.tolist()
-        return [Nodule(stacks[row], spacing[row], thickness[row], int(arrays["widest"][row])) for row in rows]
+        # Copies, since a row may be asked for twice and an entry may work in place.
+        return [Nodule(stacks[row].copy(), spacing[row], thickness[row], int(arrays["widest"][row])) for row in rows]
 
     def input_shape(self, axes: Values) -> tuple[int, ...]:
         return (volumes.SIDE, volumes.SIDE, int(axes["slices"]), 1)

@@ -1,1 +1,0 @@
-../beatnet/beats.py

@@ -1,0 +1,55 @@
+"""How far an experiment had come when its run was stopped."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Self
+
+from harness.bundle import Experiment
+from harness.interface import Values
+from harness.scoring.metrics import score_trial
+from harness.scoring.names import metric_name
+from harness.tasks import get_track
+from harness.tasks.splits import Split
+from harness.trial import Trial
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    id: str
+    seed: int
+    synthetic: bool
+    finished: int = 0
+    # None if the run stopped before it had planned them.
+    trials: int | None = None
+    # The track's objective on validation data: the best in each fold that has begun, averaged over those folds.
+    best: float | None = None
+    # Empty where the folds have different ones.
+    best_hyperparameters: Values = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, experiment: Experiment, planned: int, finished: Sequence[Trial], splits: Mapping[str, Split]) -> Self:
+        objective, scored = get_track(experiment.track).objective, defaultdict(list)
+        for trial in finished:
+            score = score_trial(trial, splits[trial.spec.split].held_out, "validation").get(objective)
+            if score is not None:
+                scored[trial.spec.split].append((score, trial.spec.hyperparameters))
+        leaders = [max(pairs, key=lambda pair: pair[0]) for pairs in scored.values()]
+        best = fmean(score for score, _ in leaders) if leaders else None
+        point = leaders[0][1] if leaders and all(point == leaders[0][1] for _, point in leaders) else {}
+        return cls(experiment.id, experiment.seed, experiment.synthetic, len(finished), planned, best, point)
+
+    @property
+    def progress(self) -> str:
+        return f"{self.finished}" + ("" if self.trials is None else f" of {self.trials}")
+
+    @property
+    def summary(self) -> str:
+        best = f", and the best so far has {self.best_score}" if self.best_score else ""
+        return f"{self.id}, seed {self.seed}: {self.progress} trials have finished{best}."
+
+    @property
+    def best_score(self) -> str:
+        track = get_track(self.id.partition("/")[0])
+        return "" if self.best is None else f"validation {metric_name(track.name, track.objective)} {self.best:.3f}"
