@@ -53,6 +53,7 @@ class RunBundle:
 
         `not_run` has the stems of its experiments that this run has not written.
         """
+        rewritten = {result.file_name.rsplit("_", 2)[0] for result in self._written.values()}
         with publishing(self.out):
             # A run of another matrix may have removed some, and one that is still going must see that they are in use.
             for name, result in list(self._written.items()):
@@ -64,9 +65,10 @@ class RunBundle:
                 path = self.out / name
                 unused = name not in self._written and _modified(path) == self._at_start.get(name)
                 if unused and not path.name.startswith(tuple(not_run)):
-                    log.info(
-                        "%s leaves the leaderboard: this matrix lacks it, or its entry or data has changed.", path.name
-                    )
+                    if path.name.rsplit("_", 2)[0] not in rewritten:
+                        log.info(
+                            "%s leaves the leaderboard: this matrix lacks it, or its entry has changed.", path.name
+                        )
                     path.unlink()
             self._generated.compact()
 

@@ -4,13 +4,17 @@ import logging
 import threading
 from contextlib import suppress
 
+from harness.files import digest
+from harness.interface import Values
 from harness.runner.study import Study
-from harness.runner.workers import CallFailedError, RefusedError
+from harness.runner.workers import CallFailedError
 from harness.runner.workspace import Workspace
 from harness.tasks.splits import Split
 from harness.training.backends import NO_GPU, environment
 from harness.training.job import Job
 from harness.trial import Trial, TrialSpec
+
+_FEW_SAMPLES = 32
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +24,7 @@ class StoredTrials:
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.store, self.engine = workspace, workspace.store, workspace.engine
-        self._leaks: dict[str, bool] = {}
+        self._faults: dict[str, str | None] = {}
         self._checking = threading.Lock()
 
     def find(self, study: Study, spec: TrialSpec) -> Trial | None:
@@ -31,7 +35,7 @@ class StoredTrials:
         """An earlier release's trial is also stored under today's key, so that it outlives edits to comments."""
         if trial := self._get(spec):
             return trial
-        if (trial := self._earlier(study, spec)) and not self._has_leaky_inputs(study, spec, split):
+        if (trial := self._earlier(study, spec)) and not self._was_wrong(study, trial, split):
             self.store.put(trial)
             return trial
         return None
@@ -46,18 +50,28 @@ class StoredTrials:
         trial = self._get(spec.model_copy(update={"entry_source": bytes_hash}))
         return trial.model_copy(update={"spec": spec}) if trial else None
 
-    def _has_leaky_inputs(self, study: Study, spec: TrialSpec, split: Split) -> bool:
-        """Earlier releases did not check that. It is checked once for each experiment."""
-        name, workspace = study.cell.experiment.stem, self.workspace
-        job, settings = Job.of(spec, study.cell.entry.folder, split), environment(self.engine.backend) | NO_GPU
+    def _was_wrong(self, study: Study, trial: Trial, split: Split) -> bool:
+        """Inputs are checked once for each experiment, and a network once for each of its points."""
+        origin = trial.provenance
+        if self._fault("of_inputs", None, study, trial, split):
+            return True
+        if origin is None or origin.backend == "scikit-learn":
+            return False
+        check = "of_fast_engine" if origin.engine == "fast" else "of_plain_engine"
+        return bool(self._fault(check, trial.spec.hyperparameters, study, trial, split.with_at_most(_FEW_SAMPLES)))
+
+    def _fault(self, check: str, point: Values | None, study: Study, trial: Trial, split: Split) -> str | None:
+        experiment, job = study.cell.experiment, Job.of(trial.spec, study.cell.entry.folder, split)
+        on_tensorflow = trial.provenance and trial.provenance.backend == "tensorflow"
+        settings = environment("tensorflow" if on_tensorflow else "jax") | NO_GPU
+        function, output = f"harness.training.earlier_faults:{check}", self.workspace.out / f"logs/{trial.spec.key}.log"
         with self._checking:
-            if name not in self._leaks:
-                self._leaks[name], output = False, workspace.out / "logs" / f"{spec.key}.inputs.log"
-                # Any other failure is no reason to give up a finished trial.
+            if (question := digest(check, experiment.stem, point)) not in self._faults:
+                fault = None
+                # A check that fails is no reason to give up a finished trial.
                 with suppress(CallFailedError):
-                    try:
-                        workspace.workers.call(settings, "harness.training.inspection:check_inputs", (job,), output)
-                    except RefusedError:
-                        self._leaks[name] = True
-                        log.warning("%s breaks a rule, so its stored trials are not reused.", study.cell.experiment.id)
-            return self._leaks[name]
+                    fault = self.workspace.workers.call(settings, function, (job,), output)
+                if fault:
+                    log.warning("Some older trials of %s are not reused: %s.", experiment.id, fault)
+                self._faults[question] = fault
+            return self._faults[question]

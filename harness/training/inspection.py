@@ -20,14 +20,6 @@ def mistake(job: Job) -> str | None:
         return _wrong_input(setup, inputs) or _wrong_output(setup, inputs, labels)
 
 
-def check_inputs(job: Job) -> None:
-    """Raises if held-out inputs depend on each other. It trains nothing."""
-    with set_up(job) as setup:
-        if setup.has_own_inputs:
-            setup.training_data()
-            setup.validation_data()
-
-
 def _wrong_input(setup: Setup, inputs: Array) -> str | None:
     given, taken = inputs.shape[1:], tuple(getattr(setup.model, "input_shape", inputs.shape)[1:])
     if len(given) == len(taken) and all(size in (None, ours) for size, ours in zip(taken, given, strict=True)):
