@@ -33,7 +33,7 @@ HARNESS := $(BIN)/harness
 INSTALLED := $(READY)
 endif
 
-.PHONY: bench cli setup test perf precision lint lint-deploy leaderboard surveys lock image image-smoke
+.PHONY: bench cli setup test perf perf-tiny precision lint lint-deploy leaderboard surveys lock image image-smoke
 
 ifeq ($(GPU),1)
 bench: export HARNESS_DEVICE ?= gpu
@@ -52,6 +52,9 @@ test: $(READY)
 
 perf: $(READY)
 	$(BIN)/pytest tests/perf --benchmark-columns=min,max,rounds --benchmark-sort=name --benchmark-time-unit=s $(ARGS)
+
+perf-tiny: $(READY)
+	$(BIN)/pytest tests/perf --tiny --benchmark-disable $(ARGS)
 
 precision: $(READY)
 	$(BIN)/python tests/perf/precision.py

@@ -7,6 +7,23 @@ from harness.tasks.prepared import prepare
 _figures = []
 
 
+def pytest_addoption(parser):
+    parser.addoption("--tiny", action="store_true", help="run one shrunken case of each benchmark, to see that it works")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("tiny"):
+        first = {}
+        for item in items:
+            first.setdefault(item.function, item)
+        items[:] = first.values()
+
+
+@pytest.fixture(scope="session")
+def tiny(request):
+    return request.config.getoption("tiny")
+
+
 @pytest.fixture(scope="session")
 def data(real, cache):
     """The folder of the real data, with both tasks prepared."""

@@ -16,6 +16,8 @@ from harness.runner.workspace import Request, Workspace
 from harness.tasks import TASKS
 from harness.trial import Probabilities, Provenance, Trial
 
+TINY_MATRIX = "tracks: lung-thesis\nentries: rnc1\nsearch: {method: bayesian, trials: 3}\n"
+
 
 def harness(*arguments):
     subprocess.run([sys.executable, "-m", "harness", *map(str, arguments)], check=True, capture_output=True)
@@ -28,10 +30,11 @@ def timed(benchmark, request):
 
 
 @pytest.fixture(scope="module", params=[1, 10])
-def paper(request, tmp_path_factory):
+def paper(request, tmp_path_factory, tiny):
     """The paper matrix for one seed or ten: 990 or 9,900 trials."""
     path = tmp_path_factory.mktemp("paper") / "paper.yaml"
-    path.write_text((BENCHMARKS / "paper.yaml").read_text() + f"seeds: {list(range(request.param))}\n")
+    matrix = TINY_MATRIX if tiny else (BENCHMARKS / "paper.yaml").read_text()
+    path.write_text(matrix + f"seeds: {list(range(request.param))}\n")
     return path
 
 
@@ -53,8 +56,8 @@ def stored(paper, data):
             workspace.store.put(trials[-1])
         return trials
 
-    def random_points(_environment, _function, arguments, _log):
-        _, space, _, _, count = arguments
+    def random_points(_environment, _function, arguments, _log, trials):
+        _, space, _, _, count, *_ = arguments
         return [space.defaults() | {"dropout1": rng.random() / 2} for _ in range(count)]
 
     with closing(Workspace(Request(str(paper), out=out, data=data))) as workspace:
@@ -89,9 +92,9 @@ def test_leaderboard(timed, stored, tmp_path):
 
 
 @pytest.mark.parametrize("entries", [10, 100])
-def test_leaderboard_of_entries(timed, make_result, noisy, tmp_path, entries):
+def test_leaderboard_of_entries(timed, make_result, noisy, tmp_path, entries, tiny):
     """Each is on both ranked tracks, with three seeds."""
-    for track, entry, seed in product(("lung", "ecg"), range(entries), range(3)):
+    for track, entry, seed in product(("lung", "ecg"), range(2 if tiny else entries), range(3)):
         predict = noisy(1 + entry / entries, 3 * entry + seed)
         write_result(tmp_path / "results", make_result(track, f"entry-{entry}", predict, seed=seed))
     timed("leaderboard", "--out", tmp_path, rounds=1)

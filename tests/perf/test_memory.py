@@ -7,7 +7,6 @@ from contextlib import suppress
 
 import psutil
 
-TRIALS = 1000
 NETWORK = """
 import keras
 from harness import Recipe
@@ -23,21 +22,23 @@ def recipe(hp, task):
 """
 
 
-def test_memory_stays_flat(entry, write, tmp_path, note):
-    entry("tiny", NETWORK % TRIALS, "ecg")
+def test_memory_stays_flat(entry, write, tmp_path, note, tiny):
+    trials = 2 if tiny else 1000
+    entry("tiny", NETWORK % trials, "ecg")
     write("m.yaml", "{synthetic: true, tracks: ecg, entries: tiny, search: grid, limits: {samples: 64}}")
     # The most that the run and its workers held, in each fifth of the trials.
     peaks = {"run": [0] * 5, "workers": [0] * 5}
     with subprocess.Popen([sys.executable, "-m", "harness", "run", "m.yaml"], cwd=tmp_path) as process:
         run = psutil.Process(process.pid)
-        while (done := len(list(tmp_path.glob("runs/m/trials/*.json")))) < TRIALS and process.poll() is None:
-            fifth = 5 * done // TRIALS
+        while (done := len(list(tmp_path.glob("runs/m/trials/*.json")))) < trials and process.poll() is None:
+            fifth = 5 * done // trials
             with suppress(psutil.NoSuchProcess):
                 for name, processes in [("run", [run]), ("workers", run.children())]:
                     peaks[name][fifth] = max(peaks[name][fifth], sum(one.memory_info().rss for one in processes))
             time.sleep(0.5)
     assert process.returncode == 0
+    assert max(peaks["workers"]) > 0
     for name, held in peaks.items():
-        note(process=name, **{f"MB to trial {TRIALS * (n + 1) // 5}": size / 2**20 for n, size in enumerate(held)})
+        note(process=name, **{f"MB to trial {trials * (n + 1) // 5}": size / 2**20 for n, size in enumerate(held)})
         # The first fifth includes the worker that builds the entry.
-        assert held[-1] < 1.2 * held[1]
+        assert tiny or held[-1] < 1.2 * held[1]

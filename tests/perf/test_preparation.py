@@ -13,15 +13,15 @@ from harness.files import BENCHMARKS
 WFDB_LOOP = """
 import sys, numpy as np, pandas as pd, wfdb
 files = pd.read_csv(f"{sys.argv[1]}/ptbxl_database.csv", index_col="ecg_id")["filename_lr"]
-files = files[pd.read_csv(sys.argv[2])["id"]]
+files = files[pd.read_csv(sys.argv[2])["id"]][:: int(sys.argv[3])]
 signals = np.empty((len(files), 1000, 12), np.float32)
 for row, file in enumerate(files):
     signals[row] = wfdb.read_record(f"{sys.argv[1]}/{file}", layout="uniform").signals.values
 """
 
 
-def test_wfdb_loop(benchmark, real):
-    command = [sys.executable, "-c", WFDB_LOOP, real("ptbxl"), BENCHMARKS / "folds" / "ecg.csv"]
+def test_wfdb_loop(benchmark, real, tiny):
+    command = [sys.executable, "-c", WFDB_LOOP, real("ptbxl"), BENCHMARKS / "folds" / "ecg.csv", "200" if tiny else "1"]
     assert benchmark.pedantic(subprocess.call, (command,), rounds=5) == 0
 
 

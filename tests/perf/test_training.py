@@ -33,18 +33,26 @@ RECIPES = {
     "lung": "Recipe(10, {}, 'rmsprop', 1e-4, patience=3, balance=True)",
     "ecg": "Recipe(100, {}, 'adam', hp.Choice('learning_rate', [0.001, 0.01]), patience=15, restore_best=True)",
 }
+# What `--tiny` trains in the place of any network.
+TINY = """
+import keras
+
+def build(hp, task):
+    pool, dense = keras.layers.GlobalAveragePooling1D(), keras.layers.Dense(5, "sigmoid")
+    return keras.Sequential([keras.Input(task.input_shape), pool, dense])
+"""
 WAYS = {"fast": ("fast", None), "fit-tensorflow": ("fit", "tensorflow"), "fit-jax": ("fit", "jax")}
 
 
 def ways(network):
     """On a CPU, `fit` on JAX is a contender only for some networks: `test_steady_pace` times it for all."""
-    if plain_backend() == "jax":
+    if plain_backend("auto") == "jax":
         return ["fast", "fit-jax"]
     return ["fast", "fit-tensorflow", *(["fit-jax"] if network == "ribeiro" else [])]
 
 
 @pytest.fixture
-def request_for(data, entry, write, tmp_path, monkeypatch):
+def request_for(data, entry, write, tmp_path, monkeypatch, tiny):
     shorten = Split.with_at_most
 
     def in_proportion(split, samples):
@@ -58,6 +66,8 @@ def request_for(data, entry, write, tmp_path, monkeypatch):
         track, hyperparameters, short = SEARCHES[network]
         home = Path(__file__).parent if network == "untuned" else BENCHMARKS
         code = (home / "entries" / network / "model.py").read_text()
+        if tiny:
+            code, track, hyperparameters, limits = TINY, "ecg", ECG, {"epochs": 1, "samples": 64}
         code += f"\nfrom harness import Recipe\ndef recipe(hp, task):\n    return {RECIPES[track].format(batch)}\n"
         entry("timed", code, track)
         matrix = {"tracks": track, "entries": "timed", "search": "grid", "hyperparameters": hyperparameters}
@@ -100,15 +110,16 @@ def time_search(benchmark, request, cache):
 
 
 @pytest.mark.parametrize("network", SEARCHES)
-def test_steady_pace(request_for, note, tmp_path, network):
+def test_steady_pace(request_for, note, tmp_path, network, tiny):
     """What a long trial tends to: training alone, with start-up and compilation taken out."""
     milliseconds = {}
-    for way in WAYS:
+    for way in ("fast", "fit-jax") if tiny else WAYS:
         with closing(Workspace(request_for(network, 128, way, limits={}))) as workspace:
             [study] = workspace.studies(may_read_data=False)
         with closing(Dispatcher(workspace.engine, tmp_path)) as dispatcher:
             dispatcher.start()
-            milliseconds[way] = 1e3 * study.survey.default_flop / measure_pace(study, dispatcher).flop_a_second
+            pace = measure_pace(study, dispatcher, seconds=1e-9 if tiny else 4)
+        milliseconds[way] = 1e3 * study.survey.default_flop / pace.flop_a_second
     fast, *plain = milliseconds.values()
     assert fast > 0
     note(
@@ -119,10 +130,11 @@ def test_steady_pace(request_for, note, tmp_path, network):
     )
 
 
-def test_matrix_product(benchmark):
+def test_matrix_product(benchmark, tiny):
     """The hardware's limit, as JAX reaches it: 137 GFLOP."""
     import jax.numpy as jnp
 
-    square = jnp.ones((4096, 4096))
+    size = 64 if tiny else 4096
+    square = jnp.ones((size, size))
     product = benchmark.pedantic(lambda: (square @ square).block_until_ready(), rounds=10, warmup_rounds=1)
-    assert product[0, 0] == 4096
+    assert product[0, 0] == size
