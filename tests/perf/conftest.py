@@ -8,7 +8,9 @@ _figures = []
 
 
 def pytest_addoption(parser):
-    parser.addoption("--tiny", action="store_true", help="run one shrunken case of each benchmark, to see that it works")
+    parser.addoption(
+        "--tiny", action="store_true", help="run one shrunken case of each benchmark, to see that it works"
+    )
 
 
 def pytest_collection_modifyitems(config, items):

@@ -53,7 +53,7 @@ def train(jobs: list[Job], width: int, precision: str, report: Report) -> None:
                     continue
                 _require_keras_training(setup.model)
                 lane = Lane(setup, shared_program, feeds, report)
-                text = text or lane.program.text(lane.example)
+                text = text or lane.program.lowered_train(lane.example).as_text()
                 if jax.default_backend() == "cpu" and _NATIVE_CONVOLUTION in text:
                     raise NotAcceleratedError("on a CPU, TensorFlow is faster at some of its convolutions.")
                 if difference := remembered_difference(lane, text):
@@ -77,13 +77,13 @@ def shape(job: Job, precision: str) -> Shape | None:
         if not program.pads:
             return None
         blank = Batch.of(inputs, labels, program.blocks)
-        text = program.text(blank)
+        text = program.lowered_train(blank).as_text()
         # Side by side, convolutions become one grouped convolution, which may pass a NaN between groups.
         if _NATIVE_CONVOLUTION in text:
             return None
         samples = len(job.train.ids) * (max(job.copies) if setup.recipe.balance else 1)
         memory = _bytes_to_train(setup.model, size) + 4 * samples * math.prod(sample)
-        return Shape(digest(text, program.test_text(blank)), size, memory)
+        return Shape(digest(text, program.lowered_test(blank).as_text()), size, memory)
 
 
 def _require_keras_training(model: Any) -> None:

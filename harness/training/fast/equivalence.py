@@ -1,6 +1,7 @@
 """Compares one step of a compiled program with the same step of the model as written."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from functools import cache
 from typing import Any
@@ -70,7 +71,12 @@ def difference(program: Program, model: Any, batch: Batch, keep: Array, evaluate
     references = [jax.jit(steps, compiler_options=_quick_compilation()), *[jax.jit(steps)] * _FURTHER_ATTEMPTS]
 
     def differences(as_written: Any, start: State) -> Iterator[str]:
-        (expected_logs, expected), evaluated = as_written(start, data)
+        # The program is compiled meanwhile. Tracing stays on this thread, since it swaps the model's layers.
+        with ThreadPoolExecutor(1) as compiler:
+            compiler.submit(program.lowered_train(batch).compile)
+            if evaluates:
+                compiler.submit(program.lowered_test(batch).compile)
+            (expected_logs, expected), evaluated = as_written(start, data)
         logs, state = program.train(jax.device_put(start, may_alias=False), [batch], [keep])
         for name in _values_that_differ(model, (logs, state[1]), (expected_logs, expected[1])):
             yield f"{name} in training"

@@ -45,7 +45,7 @@ def evaluation_step(model: Any, state: State, data: tuple[Tensor, ...]) -> tuple
 
 
 class Program:
-    """It serves every built model with the same `text` and `test_text`. With `pads`, all its batches have one size."""
+    """It serves every built model whose steps are lowered alike. With `pads`, all its batches have one size."""
 
     def __init__(self, model: Any, pads: bool, precision: str) -> None:
         self.model, self.pads, self.precision = model, pads, precision
@@ -73,15 +73,15 @@ class Program:
         outputs, logs, (others, metrics) = self._test((weights, others, metrics), arguments, self.capacities)
         return outputs, logs, (weights, others, optimizer, metrics)
 
-    def text(self, batch: Batch) -> str:
-        """The training step as the compiler gets it. If it is then run, it is not traced again."""
+    def lowered_train(self, batch: Batch) -> jax.stages.Lowered:
+        """The training step as the compiler gets it. If it is then run, it is not traced or compiled again."""
         arguments = [self._arguments(batch, keep_rates(self.model))]
-        return str(self._train.lower(state_of(self.model), arguments, self.capacities).as_text())
+        return self._train.lower(state_of(self.model), arguments, self.capacities)
 
-    def test_text(self, batch: Batch) -> str:
+    def lowered_test(self, batch: Batch) -> jax.stages.Lowered:
         weights, others, _, metrics = state_of(self.model)
         arguments = self._arguments(batch, keep_rates(self.model))
-        return str(self._test.lower((weights, others, metrics), arguments, self.capacities).as_text())
+        return self._test.lower((weights, others, metrics), arguments, self.capacities)
 
     def _arguments(self, batch: Batch, keep: Array) -> _Arguments:
         self.admit(batch)
