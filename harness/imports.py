@@ -2,10 +2,12 @@
 
 import ast
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
 from importlib.util import resolve_name
 from itertools import accumulate
@@ -28,7 +30,16 @@ def is_local(path: Path) -> bool:
     """False for Python itself, installed packages and the harness, whose versions a trial records instead."""
     if {"site-packages", "dist-packages"} & set(path.parts):
         return False
-    return not any(path.is_relative_to(home) for home in (sysconfig.get_path("stdlib"), Path(__file__).parent))
+    if any(path.is_relative_to(home) for home in (sysconfig.get_path("stdlib"), Path(__file__).parent)):
+        return False
+    return not any(part.name in _installed_in(part.parent) for part in (path, *path.parents))
+
+
+@cache
+def _installed_in(folder: Path) -> set[str]:
+    """The files and folders that `pip install --target` has put there."""
+    records = (record.read_text("utf-8") for record in folder.glob("*.dist-info/RECORD"))
+    return {re.split("[/,]", line)[0] for record in records for line in record.splitlines()} - {"", ".."}
 
 
 def parse(path: Path) -> ast.Module | None:

@@ -66,6 +66,14 @@ def test_imports_are_followed_to_their_end(entry, write):
     assert sorted(Source.of(folder).imported) == [f"lab/{name}.py" for name in ("__init__", "first", "second", "third")]
 
 
+def test_a_package_that_is_installed_elsewhere_does_not_count(entry, write, tmp_path, monkeypatch):
+    write("wheels/library/__init__.py", "")
+    write("wheels/library-1.0.dist-info/RECORD", "library/__init__.py,sha256=,0\n")
+    write("wheels/common.py", "")
+    monkeypatch.syspath_prepend(tmp_path / "wheels")
+    assert list(Source.of(entry("mine", "import library, common")).imported) == ["common.py"]
+
+
 def test_moving_a_module_to_the_shared_folder_changes_nothing(entry, write):
     folder, helper = entry("mine", "import common"), write("entries/mine/common.py", "VALUE = 1")
     original = source_hash(folder)

@@ -57,17 +57,21 @@ def _try(entry: Entry, task: Task, notes: list[str]) -> str | None:
     )
     cell, engine = Cell(experiment, entry, ""), choose_engine("fast", None, None, "cpu")
     data, logs = open_track(track, True, None, may_read=True), cache_folder() / "check" / experiment.stem
-    split = data.limited(_LIMITS)[0].evaluation[0]
     with closing(Workers(engine.visibility)) as workers:
         if (built := survey(cell, workers, engine.backend)).error:
             return f"It cannot be built. {built.error} See {build_log(cell)}."
-        spec = experiment.spec(task.name, built.space.defaults(), data.fingerprint, split.name, split.digest)
-        job, log = Job.of(spec, entry.folder, split), logs / "first-batch.log"
-        try:
-            if mistake := workers.call(environment(engine.backend), "harness.training.inspection:mistake", (job,), log):
-                return str(mistake)
-        except CallFailedError as failure:
-            return f"It fails on its first batch. {failure} See {log}."
+        log, whole = logs / "first-batch.log", data.rounds[0].evaluation[0]
+        # A few samples spare a network's time, but may be too few for a transformer such as PCA(50).
+        for split in [whole.with_at_most(_LIMITS.samples), whole] if built.flop else [whole]:
+            spec = experiment.spec(task.name, built.space.defaults(), data.fingerprint, split.name, split.digest)
+            job, function = Job.of(spec, entry.folder, split), "harness.training.inspection:mistake"
+            try:
+                mistake = workers.call(environment(engine.backend), function, (job,), log)
+                break
+            except CallFailedError as failure:
+                mistake = f"It fails on its first batch. {failure} See {log}."
+        if mistake:
+            return str(mistake)
 
     with ThreadPoolExecutor() as threads:
         [first], [second] = threads.map(lambda run: train_afresh([job], engine, built.widest_kernel, logs / run), "12")

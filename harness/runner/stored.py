@@ -25,6 +25,7 @@ class StoredTrials:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.store, self.engine = workspace, workspace.store, workspace.engine
         self._faults: dict[str, str | None] = {}
+        self._told: set[str] = set()
         self._checking = threading.Lock()
 
     def find(self, study: Study, spec: TrialSpec) -> Trial | None:
@@ -33,12 +34,15 @@ class StoredTrials:
 
     def take(self, study: Study, spec: TrialSpec, split: Split) -> Trial | None:
         """An earlier release's trial is also stored under today's key, so that it outlives edits to comments."""
-        if trial := self._get(spec):
-            return trial
-        if (trial := self._earlier(study, spec)) and not self._was_wrong(study, trial, split):
+        if (trial := self._get(spec)) is None:
+            if (trial := self._earlier(study, spec)) is None or self._was_wrong(study, trial, split):
+                return None
             self.store.put(trial)
-            return trial
-        return None
+        origin, name = trial.provenance, study.cell.experiment.id
+        if self.engine.name == "fast" and origin and "fallback" in origin.settings and name not in self._told:
+            self._told.add(name)
+            log.info("%s reuses trials of the plain engine: %s", name, origin.settings["fallback"])
+        return trial
 
     def _get(self, spec: TrialSpec) -> Trial | None:
         return self.store.get(spec, self.engine.accepts, prefer=self.engine.trainer)

@@ -17,8 +17,9 @@ _TOLERANCE = 1e-4
 _MOST_COLUMNS = 2000
 
 
-def depends_on_others(compute: Callable[[Array], Array], first: Array) -> bool:
+def depends_on_others(compute: Callable[[Array], Array], first: Array, rounding: float = 0) -> bool:
     """`compute` takes row numbers and gives one output for each. `first` is its output for all the rows in order.
+    A difference of up to `rounding` does not count.
 
     Each sample is computed again in its own place, with half of the others replaced. An output that changes may just
     be random, as with dropout, so both ways are then repeated: they must differ by more than each differs from itself.
@@ -26,15 +27,25 @@ def depends_on_others(compute: Callable[[Array], Array], first: Array) -> bool:
     if len(first) < 2:
         return False
     rows, shape = np.arange(len(first)), first.shape
-    original, altered = [_table(first, shape)], [_among_other_samples(compute, shape)]
+
+    def in_two_calls(replace: bool) -> Array:
+        """The even rows with one sample in all the odd places, and the reverse. So every sample is left out once."""
+        given = (np.where(rows % 2 == kept, rows, kept) if replace else rows for kept in (0, 1))
+        even, odd = (_table(compute(chosen), shape) for chosen in given)
+        return np.where(rows[:, None] % 2 == 0, even, odd)
+
+    original, altered = [_table(first, shape)], [in_two_calls(replace=True)]
     scale = np.maximum(np.abs(original[0]).mean(axis=0), np.abs(original[0]).mean() / 100) + np.finfo(np.float32).tiny
-    if (np.abs(original[0] - altered[0]) <= _TOLERANCE * (scale + np.abs(original[0]))).all():
+    allowed = rounding + _TOLERANCE * (scale + np.abs(original[0]))
+    if (np.abs(original[0] - altered[0]) <= allowed).all():
         return False
     while len(original) < _MOST_ROUNDS:
-        original.append(_table(compute(rows), shape))
-        altered.append(_among_other_samples(compute, shape))
-        if all(np.array_equal(tables[0], tables[1]) for tables in (original, altered)):
-            return True
+        # Both take two calls, or a number that is drawn once a call would tell them apart.
+        original.append(in_two_calls(replace=False))
+        altered.append(in_two_calls(replace=True))
+        # Other samples can make the fast engine compile a larger program, which rounds differently from then on.
+        if len(original) == 2 and (np.abs(original[1] - altered[1]) <= allowed).all():
+            return False
         if not _best_split_is_the_middle([table / scale for table in original + altered]):
             return False
     return True
@@ -47,13 +58,6 @@ def same_random_numbers_afterwards() -> Iterator[None]:
     yield
     random.setstate(python)
     np.random.set_state(numpy)  # noqa: NPY002
-
-
-def _among_other_samples(compute: Callable[[Array], Array], shape: tuple[int, ...]) -> Array:
-    """The even rows with one sample in all the odd places, and the reverse. So every sample is left out once."""
-    rows = np.arange(shape[0])
-    even, odd = (_table(compute(np.where(rows % 2 == kept, rows, kept)), shape) for kept in (0, 1))
-    return np.where(rows[:, None] % 2 == 0, even, odd)
 
 
 def _table(output: Array, shape: tuple[int, ...]) -> Array:

@@ -115,15 +115,8 @@ class Setup:
         if self.job.test_ids:
             held_out["test"] = self._inputs_of("test")
         found = {part: self.probabilities(inputs, predict) for part, inputs in held_out.items()}
-        # A network sees one batch at a time, and other code may look at a whole part.
         part = next(reversed(held_out))
-        # Whole batches of either engine, so that the samples keep the neighbours that they had.
-        samples = math.lcm(PREDICTION_BATCH, self.recipe.batch_size) if self.is_keras and not self.own_predict else None
-        inputs, first = held_out[part][:samples], found[part][:samples]
-        if np.isfinite(first).all() and depends_on_others(
-            lambda rows: self.probabilities(inputs[rows], predict), first
-        ):
-            raise BrokenRuleError(_DEPENDENT_PREDICTIONS)
+        self._require_independent(held_out[part], found[part], predict)
         entry_code.require_known_imports(self._module)
         return found
 
@@ -146,6 +139,17 @@ class Setup:
             seconds=round(seconds, 2),
             provenance=provenance,
         )
+
+    def _require_independent(self, inputs: Array, predictions: Array, predict: Predict) -> None:
+        if self.is_keras and not self.own_predict:
+            # A network sees one batch at a time. These are whole batches on either engine.
+            predictions = predictions[: math.lcm(PREDICTION_BATCH, self.recipe.batch_size)]
+
+        def again(rows: Array) -> Array:
+            return self.probabilities(inputs[rows], predict)
+
+        if np.isfinite(predictions).all() and depends_on_others(again, predictions, rounding=1e-5):
+            raise BrokenRuleError(_DEPENDENT_PREDICTIONS)
 
     def _ids(self, part: Part) -> list[str]:
         return self.job.validation.ids if part == "validation" and self.job.validation else self.job.test_ids

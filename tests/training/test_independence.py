@@ -25,6 +25,7 @@ SOUND = {
     "by itself": lambda x, rng: x / x.max(axis=1, keepdims=True),
     "dropout": lambda x, rng: x * (rng.random(x.shape) > 0.3),
     "one draw a call": lambda x, rng: x + rng.normal(),
+    "one flip a call": lambda x, rng: x[:, :: rng.choice([-1, 1])],
     "a rare draw": lambda x, rng: x + (rng.random(x.shape) < 0.003),
     "a fixed seed": lambda x, rng: x + np.random.default_rng(0).normal(size=x.shape),
     "padded": lambda x, rng: np.pad(x, [(0, 0), (0, int(10 * x.max()))]),
