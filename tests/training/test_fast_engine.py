@@ -85,8 +85,8 @@ def test_plateaus_early_stopping_and_best_weights_follow_the_plain_engine(traine
 
 OWN_WAYS = """
 class Centred(layers.Layer):
-    def call(self, x):
-        return x - keras.ops.mean(x, axis=0)
+    def call(self, x, training=False):
+        return x - keras.ops.mean(x, axis=0) if training else x
 
 def build(hp, task):
     x = signals = keras.Input(task.input_shape)
