@@ -15,7 +15,7 @@ from harness.training.batches import batches
 from harness.training.job import Job, Report
 from harness.training.journal import Journal
 from harness.training.provenance import provenance
-from harness.training.setup import History, Setup, set_up
+from harness.training.setup import PREDICTION_BATCH, History, Setup, set_up
 from harness.training.steering import steering
 from harness.trial import Trial
 
@@ -48,7 +48,7 @@ def one_step_at_a_time(model: Any) -> None:
 
 
 def predict(model: Any, inputs: Array) -> Array:
-    return np.asarray(model.predict(inputs.astype(np.float32, copy=False), batch_size=64, verbose=0))
+    return np.asarray(model.predict(inputs.astype(np.float32, copy=False), batch_size=PREDICTION_BATCH, verbose=0))
 
 
 def _fit(
