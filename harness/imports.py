@@ -18,6 +18,7 @@ from harness.path_expressions import PathExpressions
 # The folder beside the entries whose modules they all can import. No entry can have this name.
 SHARED = "_shared"
 _ENDINGS = ("/__init__.py", *EXTENSION_SUFFIXES, ".py")
+_SETTINGS = (".cfg", ".ini", ".json", ".toml", ".yaml", ".yml")
 _LOADERS = ("spec_from_file_location", "SourceFileLoader", "run_path", "open", "read_text", "read_bytes")
 
 
@@ -62,7 +63,8 @@ def imported_files(folder: Path, own: Mapping[str, Path]) -> dict[str, Path]:
                 roots = list(dict.fromkeys([*roots, *_added_folders(tree, expressions)]))
                 modules = dict.fromkeys(_module_names(tree, expressions, ".".join(Path(name).parent.parts)))
                 found = [file for module in modules for file in _locate(module, roots)]
-                for new_name, new_path in [*found, *_loaded_by_path(tree, expressions)]:
+                named = _data_files(tree, expressions, folder.parent / SHARED, None if name in own else (name, path))
+                for new_name, new_path in [*found, *_loaded_by_path(tree, expressions), *named]:
                     if not any(new_path.samefile(file) for file in files.values()):
                         files[f"{len(files)}/{new_name}" if new_name in files else new_name] = new_path
         if (len(roots), len(files)) == known:
@@ -128,3 +130,20 @@ def _loaded_by_path(tree: ast.Module, expressions: PathExpressions) -> Iterator[
                 for path in (Path(text).absolute() for text in expressions.paths(ast.List(given))):
                     if path.suffix == ".py" and os.path.isfile(path) and is_local(path):  # noqa: PTH113
                         yield path.name, path
+
+
+def _data_files(
+    tree: ast.Module, expressions: PathExpressions, shared: Path, outside: tuple[str, Path] | None
+) -> Iterator[tuple[str, Path]]:
+    """Those that the code names: any in the shared folder, and settings beside a module outside the entry's folder.
+
+    Other files are left out, because they may be what the entry writes.
+    """
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.BinOp | ast.Call | ast.JoinedStr))
+    for path in (Path(os.path.normpath(text)) for node in calls for text in expressions.paths(node)):
+        if not (path.is_absolute() and os.path.isfile(path)) or path.suffix == ".py":  # noqa: PTH113
+            continue
+        if path.is_relative_to(home := os.path.normpath(shared)):
+            yield path.relative_to(home).as_posix(), path
+        elif outside and path.suffix in _SETTINGS and path.is_relative_to(home := os.path.normpath(outside[1].parent)):
+            yield (Path(outside[0]).parent / path.relative_to(home)).as_posix(), path

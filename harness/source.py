@@ -58,7 +58,7 @@ class Source:
         return SourceFacts(
             bytes_hash=None if self.imported else digest({name: _bytes_hash(path) for name, path in self.own.items()}),
             size=sum(path.stat().st_size for path in self.files.values()),
-            weight_files=[name for name, path in self.own.items() if path.suffix.lower() in _WEIGHTS],
+            weight_files=[name for name, path in self.files.items() if path.suffix.lower() in _WEIGHTS],
         )
 
 

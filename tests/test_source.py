@@ -66,6 +66,15 @@ def test_imports_are_followed_to_their_end(entry, write):
     assert sorted(Source.of(folder).imported) == [f"lab/{name}.py" for name in ("__init__", "first", "second", "third")]
 
 
+def test_files_that_shared_code_reads_count(entry, write):
+    write("entries/_shared/conf.py", "from pathlib import Path\nTEXT = Path(__file__).with_name('a.txt').read_text()")
+    write("lib/lab.py", "import os\nHERE = os.path.dirname(__file__)\nopen(HERE + '/b.yaml'), open(HERE + '/c.log')")
+    for name in ("entries/_shared/a.txt", "entries/_shared/unused.json", "lib/b.yaml", "lib/c.log"):
+        write(name, "")
+    folder = entry("mine", HERE + "sys.path.append(str(Path(__file__).parents[2] / 'lib'))\nimport conf, lab")
+    assert sorted(Source.of(folder).imported) == ["a.txt", "b.yaml", "conf.py", "lab.py"]
+
+
 def test_a_package_that_is_installed_elsewhere_does_not_count(entry, write, tmp_path, monkeypatch):
     write("wheels/library/__init__.py", "")
     write("wheels/library-1.0.dist-info/RECORD", "library/__init__.py,sha256=,0\n")

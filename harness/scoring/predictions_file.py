@@ -124,7 +124,8 @@ def _rows(path: Path, wanted: list[str]) -> tuple[list[str], dict[int, list[str]
 
 def _pick(row: list[str], columns: list[int], width: int, path: Path, line: int) -> list[str]:
     if len(row) <= max(columns) or "".join(row[width:]).strip():
-        raise InputError(f"{path}, line {line}: the header has {width} cells, but this has {len(row)}.")
+        hint = " Name every column, or from R save it with row.names=FALSE." if len(row) == width + 1 else ""
+        raise InputError(f"{path}, line {line}: the header has {width} cells, but this has {len(row)}.{hint}")
     return [row[column].strip() for column in columns]
 
 

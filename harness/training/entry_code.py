@@ -58,6 +58,11 @@ def require_known_imports(module: ModuleType) -> None:
         )
 
 
+def modules_of(module: ModuleType) -> list[ModuleType]:
+    """The entry's model.py, and the local modules that it has imported."""
+    return [sys.modules[name] for name in vars(module)[_IMPORTS].local()]
+
+
 class _Imports:
     """The local modules that have been imported since this was made."""
 

@@ -1,8 +1,7 @@
 """Tests that what is computed for a held-out sample does not depend on the other held-out samples."""
 
-import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
@@ -13,51 +12,67 @@ from harness.interface import Array
 _MOST_ROUNDS = 10
 # Of a value's size. Rounding in float32 is a hundred times smaller.
 _TOLERANCE = 1e-4
-# Of large inputs, an even spread of this many values a sample is compared.
+# Of those that have changed, this many values a sample are followed through the rounds.
 _MOST_COLUMNS = 2000
 
 
-def depends_on_others(compute: Callable[[Array], Array], first: Array, rounding: float = 0) -> bool:
+def depends_on_others(compute: Callable[[Array], Array], first: Array, rounding: float) -> bool:
     """`compute` takes row numbers and gives one output for each. `first` is its output for all the rows in order.
-    A difference of up to `rounding` does not count.
 
-    Each sample is computed again in its own place, with half of the others replaced. An output that changes may just
-    be random, as with dropout, so both ways are then repeated: they must differ by more than each differs from itself.
+    Each sample is computed again in its own place, with half of the others replaced. If its output moves by more than
+    `rounding`, that may just be chance, as with dropout. So both ways are then repeated: they must differ by more than
+    each differs from itself.
     """
     if len(first) < 2:
         return False
-    rows, shape = np.arange(len(first)), first.shape
-
-    def in_two_calls(replace: bool) -> Array:
-        """The even rows with one sample in all the odd places, and the reverse. So every sample is left out once."""
-        given = (np.where(rows % 2 == kept, rows, kept) if replace else rows for kept in (0, 1))
-        even, odd = (_table(compute(chosen), shape) for chosen in given)
-        return np.where(rows[:, None] % 2 == 0, even, odd)
-
-    original, altered = [_table(first, shape)], [in_two_calls(replace=True)]
-    scale = np.maximum(np.abs(original[0]).mean(axis=0), np.abs(original[0]).mean() / 100) + np.finfo(np.float32).tiny
-    allowed = rounding + _TOLERANCE * (scale + np.abs(original[0]))
-    if (np.abs(original[0] - altered[0]) <= allowed).all():
+    probe, rng = _Probe(compute, first.shape, rounding), np.random.default_rng(0)
+    rows, original = np.arange(len(first)), _table(first, first.shape)
+    altered = probe.in_two_calls(rows, replace=True)
+    if not probe.moved(original, altered).any():
         return False
-    while len(original) < _MOST_ROUNDS:
-        # Both take two calls, or a number that is drawn once a call would tell them apart.
-        original.append(in_two_calls(replace=False))
-        altered.append(in_two_calls(replace=True))
-        # Other samples can make the fast engine compile a larger program, which rounds differently from then on.
-        if len(original) == 2 and (np.abs(original[1] - altered[1]) <= allowed).all():
-            return False
-        if not _best_split_is_the_middle([table / scale for table in original + altered]):
+    # Other samples can make the fast engine compile a larger program, which rounds differently from then on.
+    again = probe.call(rows)
+    if not (moved := probe.moved(again, altered)).any():
+        return False
+    # A generator with a fixed seed repeats exactly, but the samples before one decide which numbers it gets.
+    seeded = not probe.moved(original, again).any() and any(map(probe.varies_by_place, rows[moved.any(axis=1)][:3]))
+    columns = rng.permutation(np.flatnonzero(moved.any(axis=0)))[:_MOST_COLUMNS]
+    scale = np.abs(again[:, columns]).mean(axis=0) + np.abs(altered[:, columns]).mean(axis=0)
+    rounds: list[list[Array]] = []
+    while len(rounds) < _MOST_ROUNDS:
+        orders = {replace: rng.permutation(rows) if seeded else rows for replace in (False, True)}
+        rounds.append([probe.in_two_calls(order, replace)[:, columns] / scale for replace, order in orders.items()])
+        if len(rounds) > 1 and not _ways_differ_most(np.array(rounds)):
             return False
     return True
 
 
-@contextmanager
-def same_random_numbers_afterwards() -> Iterator[None]:
-    """So that a test before training does not change the training."""
-    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
-    yield
-    random.setstate(python)
-    np.random.set_state(numpy)  # noqa: NPY002
+@dataclass(frozen=True)
+class _Probe:
+    compute: Callable[[Array], Array]
+    shape: tuple[int, ...]
+    rounding: float
+
+    def call(self, rows: Array) -> Array:
+        return _table(self.compute(rows), self.shape)
+
+    def in_two_calls(self, order: Array, replace: bool) -> Array:
+        """The even rows with one sample in all the odd rows' places, and the reverse. Every sample is left out once."""
+        even, odd = (self.call(np.where(order % 2 == kept, order, kept) if replace else order) for kept in (0, 1))
+        return np.where(order[:, None] % 2 == 0, even, odd)[np.argsort(order)]
+
+    def moved(self, before: Array, after: Array) -> Array:
+        size = np.abs(before)
+        return np.abs(after - before) > self.rounding + _TOLERANCE * (size + size.mean(axis=0))
+
+    def varies_by_place(self, row: int) -> bool:
+        """Whether copies of one sample get different outputs, away from the two ends."""
+        samples = self.shape[0]
+        try:
+            middle = self.call(np.full(samples, row))[samples // 4 : samples - samples // 4]
+        except Exception:  # Only code that looks at the other samples can mind that they are alike.
+            return False
+        return bool(self.moved(middle[:1], middle).any())
 
 
 def _table(output: Array, shape: tuple[int, ...]) -> Array:
@@ -65,19 +80,15 @@ def _table(output: Array, shape: tuple[int, ...]) -> Array:
     if output.shape != shape and output.ndim == len(shape):
         padded = np.pad(output, [(0, max(wanted - size, 0)) for wanted, size in zip(shape, output.shape, strict=True)])
         output = padded[tuple(map(slice, shape))]
-    table = output.reshape(len(output), -1)
-    if table.shape[1] > _MOST_COLUMNS:
-        table = table[:, np.random.default_rng(0).choice(table.shape[1], _MOST_COLUMNS, replace=False)]
-    return np.nan_to_num(table.astype(np.float32), posinf=0, neginf=0)
+    return np.nan_to_num(output.reshape(len(output), -1).astype(np.float32), copy=False, posinf=0, neginf=0)
 
 
-def _best_split_is_the_middle(tables: list[Array]) -> bool:
-    """A permutation test: whether the halves' means lie further apart than those of any other split into halves."""
-    count, mean = len(tables), np.mean(tables, axis=0)
-    centred = np.array([(table - mean).ravel() for table in tables])
-    products = centred @ centred.T
-    halves = np.array([(0, *others) for others in combinations(range(1, count), count // 2 - 1)])
-    signs = np.full((len(halves), count), -1.0)
+def _ways_differ_most(rounds: Array) -> bool:
+    """A permutation test: whether the means of the two ways lie further apart than those of any other two halves."""
+    tables = rounds.swapaxes(0, 1).reshape(2 * len(rounds), -1)
+    tables -= tables.mean(axis=0)
+    halves = np.array([(0, *others) for others in combinations(range(1, len(tables)), len(rounds) - 1)])
+    signs = np.full((len(halves), len(tables)), -1.0)
     np.put_along_axis(signs, halves, 1, axis=1)
-    distances = ((signs @ products) * signs).sum(axis=1)
+    distances = ((signs @ (tables @ tables.T)) * signs).sum(axis=1)
     return bool(distances[0] > distances[1:].max())

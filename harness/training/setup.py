@@ -22,8 +22,9 @@ from harness.interface import Array, Recipe
 from harness.tasks import TASKS
 from harness.tasks.prepared import Prepared
 from harness.training import entry_code, estimators
+from harness.training.entry_state import EntryState, same_random_numbers_afterwards
 from harness.training.hyperparameters import HyperParameters
-from harness.training.independence import depends_on_others, same_random_numbers_afterwards
+from harness.training.independence import depends_on_others
 from harness.training.job import Job
 from harness.training.logits import crossentropy_from_logits
 from harness.training.optimizers import make_optimizer
@@ -41,7 +42,7 @@ _SUPPORTED_WAY = (
 )
 _DEPENDENT_INPUTS = (
     "A held-out sample's input depends on the other held-out samples, which leaks. "
-    f"`prepare` must treat each sample by itself. {_SUPPORTED_WAY}"
+    f"`prepare`, and the `transform` of any `preprocess`, must treat each sample by itself. {_SUPPORTED_WAY}"
 )
 _DEPENDENT_PREDICTIONS = (
     "A held-out sample's prediction depends on the other held-out samples, which leaks. The model and `predict` must "
@@ -79,7 +80,8 @@ class Setup:
             entry_code.hook(module, name, job.spec.hyperparameters, self.task.info(job.spec.axes))
             for name in ("prepare", "augment", "predict")
         )
-        self._module, self._held_out = module, dict[Part, Array]()
+        self._module = module
+        self._test_inputs: Array | None = None
         self._preprocess = None if self.recipe.preprocess is None else Preprocess(self.recipe.preprocess)
 
     @property
@@ -95,13 +97,13 @@ class Setup:
 
     def validation_data(self) -> tuple[Array, Array] | None:
         """Call it after `training_data`. It also refuses inputs that depend on each other, before any training."""
-        part: Part = "validation" if self.job.validation else "test"
+        ids, inputs = np.array(self.job.validation.ids if self.job.validation else self.job.test_ids), None
         if self.has_own_inputs:
-            ids, inputs = np.array(self._ids(part)), self._inputs_of(part)
-            with same_random_numbers_afterwards():
-                if depends_on_others(lambda rows: self._inputs(ids[rows].tolist()), inputs):
-                    raise BrokenRuleError(_DEPENDENT_INPUTS)
-        return (self._inputs_of(part), _labels(self.job.validation)) if self.job.validation else None
+            inputs = self._independent(lambda rows: self._inputs(ids[rows].tolist()), len(ids), _DEPENDENT_INPUTS)
+        if not self.job.validation:
+            self._test_inputs = inputs
+            return None
+        return self._inputs(self.job.validation.ids) if inputs is None else inputs, _labels(self.job.validation)
 
     def probabilities(self, inputs: Array, predict: Predict) -> Array:
         """From the entry's own `predict` if it has one, or else from the engine's."""
@@ -113,10 +115,14 @@ class Setup:
     def predictions(self, validation_inputs: Array | None, predict: Predict) -> dict[Part, Array]:
         held_out: dict[Part, Array] = {} if validation_inputs is None else {"validation": validation_inputs}
         if self.job.test_ids:
-            held_out["test"] = self._inputs_of("test")
-        found = {part: self.probabilities(inputs, predict) for part, inputs in held_out.items()}
-        part = next(reversed(held_out))
-        self._require_independent(held_out[part], found[part], predict)
+            held_out["test"] = self._inputs(self.job.test_ids) if self._test_inputs is None else self._test_inputs
+        *others, (last, inputs) = held_out.items()
+        found = {part: self.probabilities(given, predict) for part, given in others}
+        # A network sees one batch at a time, so a few whole batches of either engine are enough to test.
+        batches = math.lcm(PREDICTION_BATCH, self.recipe.batch_size) if self.is_keras and not self.own_predict else None
+        found[last] = self._independent(
+            lambda rows: self.probabilities(inputs[rows], predict), len(inputs), _DEPENDENT_PREDICTIONS, batches, 1e-5
+        )
         entry_code.require_known_imports(self._module)
         return found
 
@@ -140,24 +146,22 @@ class Setup:
             provenance=provenance,
         )
 
-    def _require_independent(self, inputs: Array, predictions: Array, predict: Predict) -> None:
-        if self.is_keras and not self.own_predict:
-            # A network sees one batch at a time. These are whole batches on either engine.
-            predictions = predictions[: math.lcm(PREDICTION_BATCH, self.recipe.batch_size)]
+    def _independent(
+        self, compute: Predict, samples: int, refusal: str, tested: int | None = None, rounding: float = 1e-9
+    ) -> Array:
+        """What `compute` gives for the row numbers of a part, once its first `tested` rows have proved independent."""
+        with same_random_numbers_afterwards():
+            before = EntryState(entry_code.modules_of(self._module))
+        outputs = compute(np.arange(samples))
 
         def again(rows: Array) -> Array:
-            return self.probabilities(inputs[rows], predict)
+            with before.restored():
+                return compute(rows)
 
-        if np.isfinite(predictions).all() and depends_on_others(again, predictions, rounding=1e-5):
-            raise BrokenRuleError(_DEPENDENT_PREDICTIONS)
-
-    def _ids(self, part: Part) -> list[str]:
-        return self.job.validation.ids if part == "validation" and self.job.validation else self.job.test_ids
-
-    def _inputs_of(self, part: Part) -> Array:
-        if part not in self._held_out:
-            self._held_out[part] = self._inputs(self._ids(part))
-        return self._held_out[part]
+        with same_random_numbers_afterwards():
+            if depends_on_others(again, outputs[:tested], rounding):
+                raise BrokenRuleError(refusal)
+        return outputs
 
     def _inputs(self, ids: list[str]) -> Array:
         inputs = self._prepared(ids)

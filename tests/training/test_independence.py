@@ -1,5 +1,7 @@
 """A held-out sample's prediction may not depend on the other held-out samples."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from scipy.stats import rankdata
@@ -12,6 +14,12 @@ from harness.runner.workers import RefusedError
 from harness.tasks.prepared import Prepared
 from harness.training.independence import depends_on_others
 
+
+def drawn_unevenly(x):
+    rng = np.random.default_rng(0)
+    return np.array([[rng.normal(size=1 + int(9 * abs(row[0])))[0]] for row in x])
+
+
 LEAKS = {
     "standardised": lambda x, rng: (x - x.mean(axis=0)) / x.std(axis=0),
     "by the maximum": lambda x, rng: x / x.max(),
@@ -19,6 +27,8 @@ LEAKS = {
     "neighbours": lambda x, rng: (x + np.roll(x, 1, axis=0)) / 2,
     "a little": lambda x, rng: x + 0.01 * x.mean(axis=0),
     "imputed": lambda x, rng: np.where(x > 2, np.median(x, axis=0), x),
+    "beside a large column": lambda x, rng: np.c_[x - x.mean(axis=0), np.full(len(x), 1e9)],
+    "among many columns": lambda x, rng: np.c_[x - x.mean(axis=0), np.ones((len(x), 9000))],
     "under noise": lambda x, rng: x - x.mean(axis=0) + rng.normal(0, 0.3, x.shape),
 }
 SOUND = {
@@ -28,6 +38,7 @@ SOUND = {
     "one flip a call": lambda x, rng: x[:, :: rng.choice([-1, 1])],
     "a rare draw": lambda x, rng: x + (rng.random(x.shape) < 0.003),
     "a fixed seed": lambda x, rng: x + np.random.default_rng(0).normal(size=x.shape),
+    "a fixed seed, drawn unevenly": lambda x, rng: x + drawn_unevenly(x),
     "padded": lambda x, rng: np.pad(x, [(0, 0), (0, int(10 * x.max()))]),
     "not finite": lambda x, rng: np.where(x > 1, np.nan, x),
 }
@@ -38,7 +49,7 @@ def test_dependence_is_told_from_randomness(name):
     function = (LEAKS | SOUND)[name]
     for rng in map(np.random.default_rng, range(3 if name in LEAKS else 40)):
         x = rng.normal(size=(101, 3))
-        found = depends_on_others(lambda rows, x=x, rng=rng: function(x[rows], rng), function(x, rng))
+        found = depends_on_others(lambda rows, x=x, rng=rng: function(x[rows], rng), function(x, rng), 1e-9)
         assert found == (name in LEAKS)
 
 
@@ -81,6 +92,22 @@ def test_a_leak_in_prepare_is_refused_before_training(job, trainer):
     untrainable = "def build(hp, task): return LogisticRegression(C=-1)"
     with pytest.raises(RefusedError, match=r"input depends on the other .*Recipe\(preprocess="):
         trainer("jax", job(code + untrainable, "ecg"))
+
+
+@pytest.mark.parametrize(
+    ("fitted", "leaks"),
+    [("SCALER.partial_fit(x)", True), ("(SCALER if hasattr(SCALER, 'mean_') else SCALER.fit(x))", False)],
+    ids=["on every part", "on the first"],
+)
+def test_a_scaler_in_a_global_variable(job, trainer, fitted, leaks):
+    prepare = f"""
+SCALER = StandardScaler()
+def prepare(samples, hp, task):
+    x = samples.std(axis=1)
+    return {fitted}.transform(x)
+"""
+    with pytest.raises(RefusedError) if leaks else nullcontext():
+        assert trainer("jax", job(FEATURES + ESTIMATOR + prepare, "ecg")).status == "done"
 
 
 def test_a_leak_in_predict_is_refused(job, trainer):
