@@ -13,6 +13,7 @@ from importlib.util import resolve_name
 from itertools import accumulate
 from pathlib import Path
 
+from harness.files import BENCHMARKS
 from harness.path_expressions import PathExpressions
 
 # The folder beside the entries whose modules they all can import. No entry can have this name.
@@ -29,6 +30,8 @@ def search_path(folder: Path) -> list[Path]:
 
 def is_local(path: Path) -> bool:
     """False for Python itself, installed packages and the harness, whose versions a trial records instead."""
+    if path.is_relative_to(BENCHMARKS):  # A wheel carries the built-in entries inside the package.
+        return True
     if {"site-packages", "dist-packages"} & set(path.parts):
         return False
     if any(path.is_relative_to(home) for home in (sysconfig.get_path("stdlib"), Path(__file__).parent)):

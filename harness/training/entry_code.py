@@ -43,8 +43,9 @@ def loaded(folder: Path, source: str) -> Iterator[ModuleType]:
         require_known_imports(module)
         yield module
     finally:
-        for name in imports.local():
-            del sys.modules[name]
+        for name, files in imports.local().items():
+            if files[0].suffix != ".so":  # Compiled code cannot be loaded twice.
+                del sys.modules[name]
         # Packages add their own folders as they are imported, and they stay imported.
         sys.path[:] = [*paths, *(path for path in sys.path if path not in paths and not is_local(Path(path)))]
 

@@ -137,7 +137,7 @@ def _updates_that_differ(model: Any, start: State, found: State, expected: State
         starts = jax.device_get(start[group])
         moves = [np.asarray(wanted) - before for wanted, before in zip(expected[group], starts, strict=True)]
         # Some true gradients are zero, such as that of a bias before batch normalisation, and leave only rounding.
-        floor = 1e-4 * max((_size(move) for move in moves if move.ndim), default=0)
+        floor = 1e-4 * max((_size(move) for move in moves if move.ndim and np.isfinite(move).all()), default=0)
         for variable, value, move, before in zip(variables(model)[group], found[group], moves, starts, strict=True):
             if _differ(np.asarray(value) - before, move, _GRADIENT_TOLERANCE, floor + 1e-7 * _size(before)):
                 yield variable.path
