@@ -2,6 +2,7 @@
 
 import faulthandler
 import fcntl
+import gc
 import os
 import pkgutil
 import select
@@ -46,7 +47,7 @@ def _answer(function: str, arguments: tuple[Any, ...], log: Path) -> tuple[str, 
         with log.open("ab") as file:
             os.dup2(file.fileno(), 1)
             os.dup2(file.fileno(), 2)
-        return "returned", pkgutil.resolve_name(function)(*arguments)
+        return "returned", _imported(function)(*arguments)
     except (Exception, SystemExit) as error:
         # That is no fault of the entry's.
         if isinstance(error, OSError) and is_disk_full(error):
@@ -54,6 +55,19 @@ def _answer(function: str, arguments: tuple[Any, ...], log: Path) -> tuple[str, 
         with suppress(OSError):
             traceback.print_exc()
         return ("refused", str(error)) if isinstance(error, BrokenRuleError) else ("raised", summary(error))
+
+
+def _imported(function: str) -> Any:
+    """Libraries make many objects that live for good. Collecting among them would slow imports and every trial."""
+    if function.partition(":")[0] in sys.modules:
+        return pkgutil.resolve_name(function)
+    gc.collect()  # Or an earlier call's garbage would be kept too.
+    gc.disable()
+    try:
+        return pkgutil.resolve_name(function)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _die_with_parent() -> None:

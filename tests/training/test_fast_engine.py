@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -62,14 +63,18 @@ def both(trainer, job):
     return fast, plain
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "rmsprop", "adam"])
-@pytest.mark.parametrize("network", NETWORKS)
+# Both engines run Keras' own optimisers. The ECG networks take long to compile, so they share the three between them.
+@pytest.mark.parametrize(
+    ("network", "optimizer"),
+    [
+        *product(["rnc1", "rnc2"], ["sgd", "rmsprop", "adam"]),
+        *(("ribeiro", "rmsprop"), ("ribeiro", "adam"), ("rajpurkar", "sgd")),
+    ],
+)
 def test_the_published_networks_follow_the_plain_engine_step_for_step(trainer, job, network, optimizer):
     """Each epoch is a full batch and a partial one, and is followed by validation."""
     code = (BENCHMARKS / "entries" / network / "model.py").read_text()
-    # At 1e-5, changing the inputs' last bit moves Rajpurkar's predictions by 0.004 on the plain engine itself.
-    rate = 1e-6 if network == "rajpurkar" and optimizer != "sgd" else 1e-5
-    code += f"\ndef recipe(hp, task):\n    return Recipe(3, 8, '{optimizer}', {rate})\n"
+    code += f"\ndef recipe(hp, task):\n    return Recipe(3, 8, '{optimizer}', 1e-5)\n"
     fast, plain = both(trainer, job(code, samples=13, **NETWORKS[network]))
     assert_same(fast, plain, within=1e-3)
     assert fast.history["loss"] == pytest.approx(plain.history["loss"], rel=1e-4)

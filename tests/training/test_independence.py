@@ -44,6 +44,7 @@ SOUND = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("name", [*LEAKS, *SOUND])
 def test_dependence_is_told_from_randomness(name):
     function = (LEAKS | SOUND)[name]
