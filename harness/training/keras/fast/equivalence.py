@@ -13,16 +13,8 @@ import numpy as np
 from harness import __version__
 from harness.core.files import cache_folder, cache_get, cache_put, digest
 from harness.core.interface import Array
-from harness.training.keras.fast.program import (
-    Batch,
-    Logs,
-    Program,
-    State,
-    evaluation_step,
-    keep_rates,
-    state_of,
-    variables,
-)
+from harness.training.keras.fast.batches import Batch
+from harness.training.keras.fast.program import Logs, Program, State, evaluation_step, keep_rates, state_of, variables
 from harness.training.keras.fast.rewrite import dropouts
 from harness.training.worker import TrialContext
 
@@ -66,12 +58,12 @@ def difference(program: Program, model: Any, batch: Batch, keep: Array, evaluate
     on_cpu = jax.default_backend() == "cpu"
     # The rounding of bfloat16, or of a GPU's TF32, would hide a mistake. Otherwise the very program that trains is run.
     if program.precision != "float32" or not on_cpu:
-        program = Program(program.model, program.pads, "float32")
+        program = Program(program.model, program.pads, "float32", direct=program.direct)
     if program.pads:
-        batch = batch._replace(real=max(1, min(_REAL_ROWS, batch.real, len(batch.inputs) - 1)))
-    data = np.asarray(batch.inputs)[: batch.real], np.asarray(batch.labels)[: batch.real]
+        batch = batch._replace(real=max(1, min(_REAL_ROWS, batch.real, batch.size - 1)))
+    data = tuple(np.asarray(array)[: batch.real] for array in batch.data())
 
-    def steps(state: State, data: tuple[Array, Array]) -> tuple[Any, Any]:
+    def steps(state: State, data: tuple[Array, ...]) -> tuple[Any, Any]:
         weights, others, _, metrics = state
         return model.train_step(state, data), evaluates and evaluation_step(model, (weights, others, metrics), data)
 
@@ -81,11 +73,11 @@ def difference(program: Program, model: Any, batch: Batch, keep: Array, evaluate
     def differences(as_written: Any, start: State) -> Iterator[str]:
         # The program is compiled meanwhile. Tracing stays on this thread, since it swaps the model's layers.
         with ThreadPoolExecutor(1) as compiler:
-            compiler.submit(program.lowered_train(batch).compile)
+            compiler.submit(program.traced_train(batch).lower().compile)
             if evaluates:
-                compiler.submit(program.lowered_test(batch).compile)
+                compiler.submit(program.traced_test(batch).lower().compile)
             (expected_logs, expected), evaluated = as_written(start, data)
-        logs, state = program.train(jax.device_put(start, may_alias=False), [batch], [keep])
+        logs, state = program.train(jax.device_put(start, may_alias=False), [[batch]], [keep])
         for name in _values_that_differ(model, (logs, state[1]), (expected_logs, expected[1])):
             yield f"{name} in training"
         for name in _updates_that_differ(model, start, state, expected):

@@ -1,9 +1,10 @@
-"""A model's compiled steps, and their batches. Weights, seeds and rates are arguments, not constants."""
+"""A model's compiled steps. Weights, seeds and rates are arguments, not constants."""
 
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import chain, groupby
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -12,49 +13,30 @@ import numpy as np
 
 from harness.core.interface import Array
 from harness.training.keras import compat
+from harness.training.keras.fast.batches import Batch, stacked
 from harness.training.keras.fast.operations import Tensor
-from harness.training.keras.fast.rewrite import Block, dropouts, find_blocks, occupancy, rewritten
+from harness.training.keras.fast.rewrite import dropouts, find_blocks, rewritten
 
-_gather = jax.jit(lambda arrays, rows: [array[rows].astype(np.float32) for array in arrays])
 # The values of `variables`, in its order.
 State: TypeAlias = tuple[list[Tensor], ...]
 Logs: TypeAlias = dict[str, Tensor]
 # Inputs, labels, the count of real rows, and `keep_rates`.
-_Arguments: TypeAlias = tuple[Tensor, Tensor, Tensor, Tensor]
+_Arguments: TypeAlias = tuple[Tensor, ...]
+# What a compiled step takes as constant: the stem's capacities, or None for direct convolutions.
+_Room: TypeAlias = tuple[int, ...] | None
 
 
-class Batch(NamedTuple):
-    inputs: Tensor
-    labels: Tensor
-    # How many rows count. The others only fill the batch, so that a partial one needs no program of its own.
-    real: int
-    # For each block of the stem, how many places each row has to have computed.
-    places: Array
+class Form(NamedTuple):
+    """A way to compute a step. Every form gives the same result, up to rounding."""
 
-    @classmethod
-    def of(cls, inputs: Array, labels: Array, blocks: list[Block]) -> "Batch":
-        inputs = np.asarray(inputs, np.float32)
-        return cls(inputs, np.asarray(labels, np.float32), len(inputs), occupancy(blocks, inputs))
+    # Whether convolutions are left to the device's own library.
+    direct: bool = False
+    # How many trials are stepped together.
+    width: int = 1
 
-
-class DeviceDataset:
-    """Samples kept on the device, where its batches are gathered."""
-
-    def __init__(self, inputs: Array, labels: Array, blocks: list[Block]) -> None:
-        # JAX has no 64-bit types, and would wrap large integers around.
-        inputs = inputs.astype(np.float32) if inputs.itemsize > 4 else inputs
-        self.arrays = jax.device_put((inputs, labels))
-        self.places = occupancy(blocks, inputs)
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-    def batches(self, order: Array, size: int, pad: bool) -> Iterator[Batch]:
-        filled = np.resize(order, len(order) + pad * (-len(order) % size))
-        for start in range(0, len(order), size):
-            rows = filled[start : start + size]
-            inputs, labels = _gather(self.arrays, rows)
-            yield Batch(inputs, labels, min(size, len(order) - start), self.places[rows])
+    def __str__(self) -> str:
+        together = f", {self.width} trials together" if self.width > 1 else ""
+        return f"{'direct' if self.direct else 'rewritten'} convolutions{together}"
 
 
 def variables(model: Any) -> tuple[list[Any], ...]:
@@ -63,6 +45,11 @@ def variables(model: Any) -> tuple[list[Any], ...]:
 
 def state_of(model: Any) -> State:
     return tuple([variable.value for variable in group] for group in variables(model))
+
+
+def copy_of(states: list[State]) -> State:
+    """Several trials' states are stacked. It is a copy, because each step overwrites the state that it is given."""
+    return stack(states) if len(states) > 1 else jax.device_put(states[0], may_alias=False)
 
 
 def keep_rates(model: Any) -> Array:
@@ -84,13 +71,16 @@ def evaluation_step(model: Any, state: State, data: tuple[Tensor, ...]) -> tuple
 
 
 class Program:
-    """It serves every built model whose steps are lowered alike. With `pads`, all its batches have one size."""
+    """It serves every built model whose steps are lowered alike. With `pads`, all its batches have one size.
 
-    def __init__(self, model: Any, pads: bool, precision: str) -> None:
-        self.model, self.pads, self.precision = model, pads, precision
+    One call of the device takes up to `steps` training steps. Set `direct` before the first one.
+    """
+
+    def __init__(self, model: Any, pads: bool, precision: str, steps: int = 1, direct: bool = False) -> None:
+        self.model, self.pads, self.precision, self.steps, self.direct = model, pads, precision, steps, direct
         self.blocks, self.dropouts = find_blocks(model), dropouts(model)
         self.capacities = (0,) * len(self.blocks)
-        self._train = jax.jit(self._train_group, donate_argnums=0, static_argnums=2)
+        self._train = jax.jit(self._train_steps, donate_argnums=0, static_argnums=3)
         self._test = jax.jit(self._test_step, static_argnums=2)
 
     def reserve(self, places: Array, batch_size: int) -> None:
@@ -100,31 +90,44 @@ class Program:
     def make_room_for(self, batch: Batch) -> None:
         self._raise_capacities(batch.places.sum(axis=0))
 
-    def train(self, state: State, batches: list[Batch], keep: list[Array]) -> tuple[Logs, State]:
-        """One step for each batch. With several, state and logs have a leading axis of that length."""
-        arguments = [self._arguments(*trial) for trial in zip(batches, keep, strict=True)]
-        return self._train(state, arguments, self.capacities)
+    def train(self, state: State, batches: list[list[Batch]], keep: list[Array]) -> tuple[Logs, State]:
+        """Takes each trial's next batches, `steps` at most, and gives the last step's logs.
+
+        With several trials, state and logs have a leading axis of that length.
+        """
+        for _, steps in groupby(zip(*batches, strict=True), lambda step: step[0].shapes):
+            logs, state = self._train(state, *self._train_arguments(list(steps), keep))
+        return logs, state
 
     def test(self, state: State, batch: Batch, keep: Array) -> tuple[Tensor, Logs, State]:
         """Predictions, logs, and the state with its metrics updated."""
-        arguments = self._arguments(batch, keep)
         weights, others, optimizer, metrics = state
-        outputs, logs, (others, metrics) = self._test((weights, others, metrics), arguments, self.capacities)
+        outputs, logs, (others, metrics) = self._test((weights, others, metrics), *self._test_arguments(batch, keep))
         return outputs, logs, (weights, others, optimizer, metrics)
 
-    def lowered_train(self, batch: Batch) -> jax.stages.Lowered:
-        """The training step as the compiler gets it. If it is then run, it is not traced or compiled again."""
-        arguments = [self._arguments(batch, keep_rates(self.model))]
-        return self._train.lower(state_of(self.model), arguments, self.capacities)
+    def traced_train(self, batch: Batch, width: int = 1) -> jax.stages.Traced:
+        """The training step, to lower and compile. If it is then run, that is not done again."""
+        state = state_of(self.model) if width == 1 else copy_of([state_of(self.model)] * width)
+        return self._train.trace(state, *self._train_arguments([(batch,) * width], [keep_rates(self.model)] * width))
 
-    def lowered_test(self, batch: Batch) -> jax.stages.Lowered:
+    def traced_test(self, batch: Batch) -> jax.stages.Traced:
         weights, others, _, metrics = state_of(self.model)
-        arguments = self._arguments(batch, keep_rates(self.model))
-        return self._test.lower((weights, others, metrics), arguments, self.capacities)
+        return self._test.trace((weights, others, metrics), *self._test_arguments(batch, keep_rates(self.model)))
 
-    def _arguments(self, batch: Batch, keep: Array) -> _Arguments:
+    def _train_arguments(self, steps: list[tuple[Batch, ...]], keep: list[Array]) -> tuple[Any, ...]:
+        """`steps` holds, for each step, a batch of each trial."""
+        for batch in chain(*steps):
+            self.make_room_for(batch)
+        trials = zip(zip(*steps, strict=True), keep, strict=True)
+        return [(stacked(batches, self.steps), rates) for batches, rates in trials], np.int32(len(steps)), self._room
+
+    def _test_arguments(self, batch: Batch, keep: Array) -> tuple[_Arguments, _Room]:
         self.make_room_for(batch)
-        return batch.inputs, batch.labels, np.float32(batch.real), keep
+        return (*batch.data(), np.float32(batch.real), keep), self._room
+
+    @property
+    def _room(self) -> _Room:
+        return None if self.direct else self.capacities
 
     def _raise_capacities(self, needed: Array) -> None:
         # Few sizes are used, so that folds and seeds find each other's programs in the cache.
@@ -133,25 +136,34 @@ class Program:
             for have, need in zip(self.capacities, needed, strict=True)
         )
 
-    def _train_group(self, state: State, group: list[_Arguments], capacities: tuple[int, ...]) -> tuple[Logs, State]:
-        def step(state: State, arguments: _Arguments) -> tuple[Logs, State]:
-            with self._rewritten(arguments, capacities) as data:
+    def _train_steps(self, state: State, group: list[Any], count: Tensor, room: _Room) -> tuple[Logs, State]:
+        def one_trial(state: State, arguments: _Arguments) -> tuple[Logs, State]:
+            with self._rewritten(arguments, room) as data:
                 return self.model.train_step(state, data)
 
-        return step(state, *group) if len(group) == 1 else jax.vmap(step)(state, stack(group))
+        def step(index: Tensor, state: State) -> tuple[Logs, State]:
+            arguments = [(*(array[index] for array in arrays), rates) for arrays, rates in group]
+            return one_trial(state, *arguments) if len(group) == 1 else jax.vmap(one_trial)(state, stack(arguments))
 
-    def _test_step(self, state: State, arguments: _Arguments, capacities: tuple[int, ...]) -> tuple[Any, ...]:
-        with self._rewritten(arguments, capacities) as data:
+        if self.steps == 1:
+            return step(0, state)
+        # Under `jit`, the trace that tells the shapes of the logs serves the loop too.
+        traced_once = jax.jit(step)
+        logs = jax.tree.map(jnp.zeros_like, traced_once.eval_shape(count, state)[0])
+        return jax.lax.fori_loop(0, count, lambda index, carry: traced_once(index, carry[1]), (logs, state))
+
+    def _test_step(self, state: State, arguments: _Arguments, room: _Room) -> tuple[Any, ...]:
+        with self._rewritten(arguments, room) as data:
             return evaluation_step(self.model, state, data)
 
     @contextmanager
-    def _rewritten(self, arguments: _Arguments, capacities: tuple[int, ...]) -> Iterator[tuple[Tensor, ...]]:
+    def _rewritten(self, arguments: _Arguments, room: _Room) -> Iterator[tuple[Tensor, ...]]:
         """Yields the data for one of Keras' steps."""
         inputs, labels, count, keep = arguments
         real = jnp.arange(len(inputs)) < count if self.pads else None
         rates = dict(zip(self.dropouts, keep, strict=True))
         with ExitStack() as patches:
-            patches.enter_context(rewritten(self.model, rates, real, capacities, self.precision))
+            patches.enter_context(rewritten(self.model, rates, real, room, self.precision))
             if real is None:
                 yield inputs, labels
                 return

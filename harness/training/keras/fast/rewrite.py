@@ -1,7 +1,7 @@
 """Swaps a model's layers for faster equals over the same weights, for as long as a step is being traced."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -44,13 +44,18 @@ def dropouts(model: Any) -> list[Any]:
 
 @contextmanager
 def rewritten(
-    model: Any, keep: dict[Any, Tensor], real: Tensor | None, capacities: tuple[int, ...], precision: str
+    model: Any, keep: dict[Any, Tensor], real: Tensor | None, capacities: tuple[int, ...] | None, precision: str
 ) -> Iterator[None]:
-    """`keep` maps dropout layers to one minus their rates, and `real` marks the rows of a padded batch that count."""
+    """`keep` maps dropout layers to one minus their rates, and `real` marks the rows of a padded batch that count.
+
+    Without `capacities` for the stem, all convolutions stay direct.
+    """
     changes: dict[Any, dict[str, Any]] = {}
     for layer in compat.all_layers(model):
         last = getattr(layer, "data_format", None) == "channels_last"
-        if is_stock(layer, layers.Conv1D) and last and layer.groups == 1:
+        if capacities is None and is_stock(layer, layers.Conv1D, *_STEM_CONVOLUTIONS):
+            changes[layer] = {"convolution_op": partial(_rounded, layer.convolution_op, precision)}
+        elif _is_simple_conv1d(layer):
             changes[layer] = {"call": partial(_convolve, layer, precision)}
         elif is_stock(layer, *_POOLS) and last and _can_reshape(layer):
             changes[layer] = {"call": partial(_pool, layer)}
@@ -58,7 +63,7 @@ def rewritten(
             changes[layer] = {compat.MOMENTS_METHOD: partial(_moments, layer, real)}
     for layer, share in keep.items():
         changes[layer] = {"call": partial(_dropout, layer, share)}
-    if blocks := find_blocks(model):
+    if capacities is not None and (blocks := find_blocks(model)):
         for block in blocks:
             changes[block.convolution] = changes[block.pool] = {"call": lambda inputs: inputs, **compat.NO_INPUT_CHECK}
         changes[blocks[0].convolution] = {"call": lambda inputs: run_blocks(blocks, capacities, inputs, precision)}
@@ -66,6 +71,18 @@ def rewritten(
         for layer, attributes in changes.items():
             patches.enter_context(compat.replaced(layer, **attributes))
         yield
+
+
+def rewrites_convolutions(model: Any) -> bool:
+    return bool(find_blocks(model)) or any(map(_is_simple_conv1d, compat.all_layers(model)))
+
+
+def _is_simple_conv1d(layer: Any) -> bool:
+    return is_stock(layer, layers.Conv1D) and layer.data_format == "channels_last" and layer.groups == 1
+
+
+def _rounded(convolution: Callable[..., Tensor], precision: str, inputs: Tensor, kernel: Tensor) -> Tensor:
+    return convolution(keras.ops.cast(inputs, precision), keras.ops.cast(kernel, precision)).astype(jnp.float32)
 
 
 def _convolve(layer: Any, precision: str, inputs: Tensor) -> Tensor:

@@ -15,19 +15,10 @@ from harness.core.files import digest
 from harness.core.interface import Array
 from harness.training.job import Shape
 from harness.training.keras import compat, plain
+from harness.training.keras.fast import tuning
+from harness.training.keras.fast.batches import Batch, DeviceDataset
 from harness.training.keras.fast.equivalence import remembered_difference
-from harness.training.keras.fast.program import (
-    Batch,
-    DeviceDataset,
-    Logs,
-    Program,
-    State,
-    keep_rates,
-    stack,
-    state_of,
-    unstack,
-    variables,
-)
+from harness.training.keras.fast.program import Logs, Program, State, copy_of, keep_rates, state_of, unstack, variables
 from harness.training.keras.fast.rewrite import ignores_padding
 from harness.training.keras.plain import KerasTrainer
 from harness.training.trainer import Description, History
@@ -54,8 +45,8 @@ class _Shared:
         self.datasets: WeakValueDictionary[str, DeviceDataset] = WeakValueDictionary()
         self._program: Program | None = None
 
-    def program(self, context: TrialContext) -> Program:
-        self._program = self._program or _program(context)
+    def program(self, context: TrialContext, sample: tuple[int, ...]) -> Program:
+        self._program = self._program or _program(context, tuning.steps_a_call((context.recipe.batch_size, *sample)))
         return self._program
 
 
@@ -68,6 +59,8 @@ class TrialState:
     def __init__(self, context: TrialContext, shared: _Shared) -> None:
         self.context, self.model, self.size = context, context.trainer.model, context.recipe.batch_size
         self.step = 0
+        # Recorded with the trial.
+        self.settings: dict[str, str] = {}
         self.program, stream, samples = (self._augmented_batches if context.augment else self._device_batches)(shared)
         self.example, self.batches = _peek(stream)
         self.keep, self.steps = keep_rates(self.model), math.ceil(samples / self.size)
@@ -97,7 +90,7 @@ class TrialState:
         dataset = shared.datasets.get(name)
         inputs, labels = dataset.arrays if dataset else self.context.training_data()
         build_model(self.model, inputs[: self.size], labels[: self.size])
-        program = shared.program(self.context)
+        program = shared.program(self.context, inputs.shape[1:])
         dataset = shared.datasets[name] = dataset or DeviceDataset(inputs, labels, program.blocks)
         program.reserve(dataset.places, self.size)
         orders = (self.context.shuffled(len(dataset), epoch)[0] for epoch in count())
@@ -108,13 +101,17 @@ class TrialState:
         inputs, labels = self.context.training_data()
         pair, pairs = _peek(self.context.batches(inputs, labels, self.size))
         build_model(self.model, *pair)
-        program = shared.program(self.context)
+        program = shared.program(self.context, np.shape(pair[0])[1:])
         program.reserve(Batch.of(*pair, program.blocks).places, self.size)
         return program, (Batch.of(*pair, program.blocks) for pair in pairs), len(inputs)
 
-    def next_batch(self) -> Batch:
-        self.step += 1
-        return next(self.batches)
+    def next_batches(self, steps: int) -> list[Batch]:
+        self.step += steps
+        return list(islice(self.batches, steps))
+
+    @property
+    def steps_left_in_epoch(self) -> int:
+        return self.steps - self.step % self.steps
 
     @property
     def ended_epoch(self) -> bool:
@@ -166,14 +163,15 @@ def _train_group(waiting: Iterator[TrialState], width: int) -> Iterator[TrialSta
         # Another width is another compilation, so free places repeat a running trial until half are free.
         width = width if 2 * len(group) > width else len(group)
         indices = [index % len(group) for index in range(width)]
-        state = _stacked_copy([state_of(group[index].model) for index in indices])
+        state = copy_of([state_of(group[index].model) for index in indices])
         logs: Logs = {}
         while not (logs and any(trial.ended_epoch for trial in group)):
-            batches, earlier = [trial.next_batch() for trial in group], logs
+            steps = min(group[0].program.steps, *(trial.steps_left_in_epoch for trial in group))
+            batches, earlier = [trial.next_batches(steps) for trial in group], logs
             logs, state = group[0].program.train(
                 state, [batches[index] for index in indices], [group[index].keep for index in indices]
             )
-            # One step may wait in the queue: enough to keep the device busy, too few to fill its memory.
+            # One call may wait in the queue: enough to keep the device busy, too few to fill its memory.
             jax.block_until_ready(earlier)
             group[0].context.report(sum(trial.share_done for trial in group) / len(group))
         for index, trial in enumerate(group):
@@ -181,11 +179,6 @@ def _train_group(waiting: Iterator[TrialState], width: int) -> Iterator[TrialSta
         del state
         yield from (ended := [trial for trial in group if trial.share_done == 1])
         group = [trial for trial in group if trial not in ended]
-
-
-def _stacked_copy(states: list[State]) -> State:
-    """A copy, because each step overwrites the state that it is given."""
-    return stack(states) if len(states) > 1 else jax.device_put(states[0], may_alias=False)
 
 
 class FastTrainer(KerasTrainer):
@@ -204,27 +197,37 @@ class FastTrainer(KerasTrainer):
     def fit_group(cls, contexts: Iterator[TrialContext], width: int) -> Iterator[tuple[TrialContext, History]]:
         shared = _Shared()
 
-        def started() -> Iterator[TrialState]:
-            text = ""
-            for context in contexts:
-                assert isinstance(context.trainer, FastTrainer)
-                _require_keras_training(context.trainer.model)
-                trial = context.trainer._trial = TrialState(context, shared)
-                text = text or trial.program.lowered_train(trial.example).as_text()
-                if jax.default_backend() == "cpu" and _NATIVE_CONVOLUTION in text:
-                    raise NotAcceleratedError("on a CPU, TensorFlow is faster at some of its convolutions.")
-                if difference := remembered_difference(context, trial.program, trial.example, text):
-                    raise NotAcceleratedError(f"its rewritten model differs from the model as written in {difference}.")
-                yield trial
+        def started(context: TrialContext) -> TrialState:
+            assert isinstance(context.trainer, FastTrainer)
+            _require_keras_training(context.trainer.model)
+            context.trainer._trial = TrialState(context, shared)
+            return context.trainer._trial
 
-        return ((trial.context, trial.finish()) for trial in _train_group(started(), width))
+        first, trials = _peek(map(started, contexts))
+        program = first.program
+        form, timings = tuning.choose_form(program, first.example, width, first.context.job.spec.entry_source)
+        program.direct = form.direct
+        text = program.traced_train(first.example).lower().as_text()
+        if tuning.on_cpu() and _NATIVE_CONVOLUTION in text:
+            raise NotAcceleratedError("on a CPU, TensorFlow is faster at some of its convolutions.")
+        timed = "; ".join(f"{other}: {1e3 * seconds:.3g} ms" for other, seconds in timings.items())
+        del first  # Its model and data are freed when it ends.
+
+        def checked(trial: TrialState) -> TrialState:
+            if difference := remembered_difference(trial.context, program, trial.example, text):
+                raise NotAcceleratedError(f"its rewritten model differs from the model as written in {difference}.")
+            trial.settings = {"form": str(form), "timed": timed} if timings else {}
+            return trial
+
+        return ((trial.context, trial.finish()) for trial in _train_group(map(checked, trials), form.width))
 
     def predict(self, inputs: Array) -> Array:
         return self._trial.predict(inputs) if self._trial else super().predict(inputs)
 
     def describe(self) -> Description:
         assert self._trial
-        return replace(super().describe(), engine="fast", precision=self._trial.program.precision)
+        described, precision = super().describe(), self._trial.program.precision
+        return replace(described, engine="fast", precision=precision, settings=described.settings | self._trial.settings)
 
     def shape(self, context: TrialContext) -> Shape | None:
         if context.has_own_inputs or context.own_predict or context.augment or self.compiled_by_entry:
@@ -238,13 +241,13 @@ class FastTrainer(KerasTrainer):
         if not program.pads:
             return None
         blank = Batch.of(inputs, labels, program.blocks)
-        text = program.lowered_train(blank).as_text()
+        text = program.traced_train(blank).lower().as_text()
         # Side by side, convolutions become one grouped convolution, which may pass a NaN between groups.
         if _NATIVE_CONVOLUTION in text:
             return None
         samples = len(job.train.ids) * (max(job.copies) if self.recipe.balance else 1)
         memory = _bytes_to_train(self.model, size) + 4 * samples * math.prod(sample)
-        return Shape(digest(text, program.lowered_test(blank).as_text()), size, memory)
+        return Shape(digest(text, program.traced_test(blank).lower().as_text()), size, memory)
 
 
 def build_model(model: Any, inputs: Array, labels: Array) -> None:
@@ -275,13 +278,13 @@ def _require_keras_training(model: Any) -> None:
         raise NotAcceleratedError("the model may not be compiled with XLA.")
 
 
-def _program(context: TrialContext) -> Program:
+def _program(context: TrialContext, steps: int = 1) -> Program:
     """For a built model: until then, the layers that a `build` method makes do not exist."""
     assert isinstance(context.trainer, FastTrainer)
     model, customised = context.trainer.model, context.trainer.compiled_by_entry or context.augment
     if any(layer.dtype_policy.name != "float32" for layer in compat.all_layers(model)):
         raise NotAcceleratedError("the model sets its own precision.")
-    return Program(model, not customised and ignores_padding(model), context.precision)
+    return Program(model, not customised and ignores_padding(model), context.precision, steps)
 
 
 def _bytes_to_train(model: Any, batch_size: int) -> int:

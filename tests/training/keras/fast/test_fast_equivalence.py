@@ -11,7 +11,8 @@ from keras import layers
 from harness.core.errors import CallFailedError
 from harness.training.keras.fast import rewrite
 from harness.training.keras.fast.equivalence import difference
-from harness.training.keras.fast.program import Batch, Program, keep_rates, state_of
+from harness.training.keras.fast.batches import Batch
+from harness.training.keras.fast.program import Program, keep_rates, state_of
 from harness.training.keras.fast.trainer import build_model
 
 INPUTS = np.random.default_rng(0).normal(size=(8, 12, 2)).astype("f4")
