@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -67,6 +67,16 @@ def cache_get(folder: Path, key: object) -> Any:
 
 def cache_put(folder: Path, key: object, value: object) -> None:
     write_atomically(folder / f"{digest(key)}.json", json.dumps(value))
+
+
+def computed_once(folder: Path, key: object, compute: Callable[[], Any]) -> Any:
+    """The value kept under the key. If there is none, one process computes it, and others that need it wait."""
+    if (value := cache_get(folder, key)) is None:
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder / f".{digest(key)}.lock"):
+            if (value := cache_get(folder, key)) is None:
+                cache_put(folder, key, value := compute())
+    return value
 
 
 @contextmanager

@@ -1,12 +1,15 @@
 """Every private name of Keras that the harness uses. tests/training/keras/test_compat.py tells when one moves."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import keras
+from keras.src.initializers import random_initializers
+from keras.src.random import seed_generator
 from keras.src.utils import module_utils
 
 # Their layers treat each sample by itself. The fast engine makes batch normalisation do so.
@@ -42,6 +45,18 @@ def set_random_seed(seed: int) -> None:
     """Keras would import TensorFlow just to seed it, which costs each JAX worker seconds."""
     with replaced(module_utils.tensorflow, _available=bool(sys.modules.get("tensorflow"))):
         keras.utils.set_random_seed(seed)
+
+
+def draw_seed(seed: Any) -> Any:
+    """The two numbers that Keras makes of an integer seed, or takes from a seed generator."""
+    return seed_generator.draw_seed(seed)
+
+
+def wrap_initializers_draws(wrap: Callable[[Any], Any]) -> None:
+    """Gives Keras' random initialisers other functions to draw from. `keras.random` stays as it is."""
+    functions = vars(random_initializers.random)
+    wrapped = {name: wrap(functions[name]) for name in ("normal", "truncated_normal", "uniform")}
+    random_initializers.random = SimpleNamespace(**functions | wrapped)
 
 
 def all_layers(model: Any) -> list[Any]:

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from harness import __version__
-from harness.core.files import cache_folder, cache_get, cache_put, digest
+from harness.core.files import cache_folder, computed_once, digest
 from harness.core.interface import Array
 from harness.training.keras.fast.batches import Batch
 from harness.training.keras.fast.program import Logs, Program, State, evaluation_step, keep_rates, state_of, variables
@@ -45,11 +45,14 @@ def remembered_difference(context: TrialContext, program: Program, batch: Batch,
     # Layers with equal rates would not show that they had been given each other's.
     equal_rates = [rates.index(rate) for rate in rates]
     versions = __version__, keras.__version__, jax.__version__, jax.default_backend()
-    place = cache_folder() / "compared", (versions, digest(text), spec.entry_source, values, equal_rates)
-    if not (verdict := cache_get(*place)):
+
+    def compare() -> dict[str, str | None]:
         # An entry's own `predict` is given the model as written.
-        found = difference(program, model, batch, keep_rates(model), evaluates=not context.own_predict)
-        cache_put(*place, verdict := {"difference": found})
+        return {"difference": difference(program, model, batch, keep_rates(model), evaluates=not context.own_predict)}
+
+    # Workers that wait for the verdict then find the compiled program in the cache too.
+    key = versions, digest(text), spec.entry_source, values, equal_rates
+    verdict = computed_once(cache_folder() / "compared", key, compare)
     return str(verdict["difference"]) if verdict["difference"] else None
 
 

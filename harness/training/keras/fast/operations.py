@@ -173,12 +173,12 @@ def dropout(x: Tensor, keep: Tensor, seed: Tensor) -> Tensor:
 
     The mask of an element depends on its flat index alone, so padding a batch does not change it.
     """
-    bits = _threefry(seed, jnp.arange(x.size, dtype=jnp.uint32).reshape(x.shape))
+    bits = threefry(seed, jnp.arange(x.size, dtype=jnp.uint32).reshape(x.shape))
     return jnp.where((bits >> 9) * 2.0**-23 < keep, x / keep, 0)
 
 
-def _threefry(seed: Tensor, counts: Tensor) -> Tensor:
-    """On a CPU, JAX's own makes a pass through memory for every four rounds."""
+def threefry(seed: Tensor, counts: Tensor) -> Tensor:
+    """JAX's random bits at these flat indices. On a CPU, JAX's own function makes a pass through memory for every four rounds."""
     keys = seed[0], seed[1], seed[0] ^ seed[1] ^ _PARITY
     left, right = keys[0], counts + keys[1]
     for done in range(1, 21):

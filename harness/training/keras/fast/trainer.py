@@ -18,6 +18,7 @@ from harness.training.keras import compat, plain
 from harness.training.keras.fast import tuning
 from harness.training.keras.fast.batches import Batch, DeviceDataset
 from harness.training.keras.fast.equivalence import remembered_difference
+from harness.training.keras.fast.initializers import initialize_in_chunks
 from harness.training.keras.fast.program import Logs, Program, State, copy_of, keep_rates, state_of, unstack, variables
 from harness.training.keras.fast.rewrite import ignores_padding
 from harness.training.keras.plain import KerasTrainer
@@ -188,6 +189,12 @@ class FastTrainer(KerasTrainer):
     @staticmethod
     def takes(model: Any, engine: str) -> bool:
         return engine == "fast" and KerasTrainer.takes(model, engine)
+
+    @staticmethod
+    def reset(seed: int) -> None:
+        KerasTrainer.reset(seed)
+        if keras.backend.backend() == "jax":
+            initialize_in_chunks()
 
     def fit(self, context: TrialContext) -> History:
         [(_, history)] = self.fit_group(iter([context]), 1)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 
 from harness import __version__
-from harness.core.files import cache_folder, cache_get, cache_put, digest, locked
+from harness.core.files import cache_folder, computed_once
 from harness.training.keras import compat
 from harness.training.keras.fast.batches import Batch
 from harness.training.keras.fast.program import Form, Program, copy_of, keep_rates, state_of
@@ -45,12 +45,8 @@ def choose_form(program: Program, batch: Batch, width: int, entry_source: str) -
     forms = list(dict.fromkeys([Form(direct=rewrites_convolutions(program.model)), Form(), rewritten]))
     if len(forms) == 1:
         return rewritten, {}
-    folder, key = cache_folder() / "tuned", (_what_decides(program, batch, entry_source), forms)
-    folder.mkdir(parents=True, exist_ok=True)
-    # Workers that need the same answer wait for the first one's.
-    with locked(folder / f"{digest(key)}.lock"):
-        if not (seconds := cache_get(folder, key)):
-            cache_put(folder, key, seconds := time_forms(program, batch, forms))
+    key = _what_decides(program, batch, entry_source), forms
+    seconds = computed_once(cache_folder() / "tuned", key, lambda: time_forms(program, batch, forms))
     timings = dict(zip(forms, seconds, strict=True))
     return min(timings, key=timings.__getitem__), timings
 
