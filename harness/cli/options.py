@@ -10,6 +10,10 @@ Data = Annotated[Path | None, Option(envvar="HARNESS_DATA", help="The folder tha
 Device = Annotated[
     str, Option(envvar="HARNESS_DEVICE", help="auto takes all GPUs if there are any; gpu insists on one; or cpu.")
 ]
+Workers = Annotated[
+    int | None,
+    Option(metavar="N", help="At most this many workers on each device.", show_default="HARNESS_WORKERS, or what fits"),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Home = Annotated[
     Path | None,

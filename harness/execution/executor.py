@@ -1,13 +1,13 @@
 """The `Executor` protocol, the pool of devices that its implementations fill, and the executor of this machine."""
 
 import logging
-import subprocess
 import threading
 import time
 from abc import ABC, abstractmethod
 from bisect import insort
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -15,13 +15,16 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from harness.core.errors import CallFailedError, InputError
 from harness.core.units import duration
 from harness.execution.devices import VISIBLE_GPUS, Device, this_machine
-from harness.execution.workers import Call, LostError, Slot, Workers, run_despite_kills
+from harness.execution.driver import listed_gpus, unsupported
+from harness.execution.workers import Call, GpuLostError, LostError, NoGpuError, Slot, Workers, run_despite_kills
 from harness.training.engines import Engine, Stage, has_nvidia_driver
 from harness.training.job import SharedClock
 
 DESCRIBE = "harness.execution.devices:describe"
+CONVOLVE = "harness.execution.gpu_probe:convolve"
 # For a new machine, when all have been lost.
 _LONGEST_WAIT = 600.0
+_USE_THE_CPU = "To train on the CPU, pass --device cpu (GPU=0 for make)."
 
 # Gets an event, and the share of its device that the call has had so far, from 0 to 1.
 OnDeviceEvent: TypeAlias = Callable[[Any, float], None] | None
@@ -61,6 +64,21 @@ class DeviceWorkers:
         self._environment, self._switching, self._clock = stage.environment, threading.Lock(), SharedClock()
 
     def run(self, slot: Slot, call: Call, on_event: OnDeviceEvent) -> Any:
+        """A failure on a GPU is the call's own only if the GPU still computes afterwards."""
+        gpu, backend = self.device.gpu, call.environment.get("KERAS_BACKEND")
+        # Where only TensorFlow has CUDA, JAX workers get just the entries that need neither.
+        if not (gpu and backend and gpu.backend in (backend, "jax")):
+            return self._run(slot, call, on_event)
+        try:
+            return self._run(slot, replace(call, needs_gpu=True), on_event)
+        except CallFailedError as failure:
+            if not (fault := failure if isinstance(failure, NoGpuError) else _gpu_fault(slot, call)):
+                raise
+            if call.free_memory:
+                raise GpuLostError(f"{gpu} is lost: {fault}") from None
+            raise NoGpuError(f"{gpu} cannot be used: {fault}") from None
+
+    def _run(self, slot: Slot, call: Call, on_event: OnDeviceEvent) -> Any:
         with self._switching:
             # Idle workers keep the GPU memory that they once used, and those of another environment need it.
             if call.free_memory or (self.device.gpu and call.environment != self._environment):
@@ -76,6 +94,18 @@ class DeviceWorkers:
     def close(self) -> None:
         for slot in self.slots:
             slot.close()
+
+
+def _gpu_fault(slot: Slot, failed: Call) -> CallFailedError | None:
+    """Tries the GPU in the slot's worker, and then in a new one: some CUDA errors spoil a process for good."""
+    probe = Call(CONVOLVE, (), failed.environment, failed.log, trials=0, needs_gpu=True)
+    for _ in range(2):
+        try:
+            return run_despite_kills(slot, probe)
+        except CallFailedError as failure:
+            fault = failure
+            slot.stop()
+    return fault
 
 
 class _Submitted(NamedTuple):
@@ -202,21 +232,27 @@ class LocalExecutor(DevicePool):
         super().__init__()
         self._engine, self._logs, self._time_limit = engine, logs, time_limit
 
+    def _wait_for_a_device(self) -> list[DeviceWorkers]:
+        if not (self._devices or self._closed):  # None will join.
+            raise InputError(
+                "No GPU is left. `harness doctor` shows why; a container that has lost its GPU needs a restart. "
+                "Finished trials are stored: run the same command to resume."
+            )
+        return super()._wait_for_a_device()
+
     def _start(self) -> None:
         engine, stage = self._engine, self._engine.stages()[0]
         first = Workers(engine.visibility, self._time_limit)
         may_use_gpu = engine.device == "gpu" or (engine.device == "auto" and has_nvidia_driver())
         # Importing a backend takes seconds, and an entry may need a worker with other settings.
         if stage.whole_device and not may_use_gpu:
-            devices = [this_machine()]
+            devices = [replace(this_machine(), most_workers=engine.workers)]
         else:
             devices = find_devices(first, engine, self._logs / "harness-device.log")
         if devices[0].gpu:
             first.stop()  # It sees every GPU.
         elif engine.device == "auto" and listed_gpus():
-            log.warning(
-                "This machine has a GPU, but %s cannot use it. `harness doctor` shows why.", engine.main_backend
-            )
+            log.warning("This machine has a GPU, but %s cannot use it. %s", engine.main_backend, _why_no_gpu())
         for device in devices:
             visibility = {VISIBLE_GPUS: device.gpu.id} if device.gpu else engine.visibility
             new_slot = partial(Workers, visibility, self._time_limit)
@@ -234,17 +270,15 @@ def find_devices(slot: Slot, engine: Engine, log_file: Path) -> list[Device]:
         raise InputError(f"{backend} does not start. {failure} Repair it, or choose the other --backend.") from None
     if engine.device == "gpu" and not devices[0].gpu:
         slot.stop()
-        raise InputError(
-            f"A GPU was asked for, but {backend} finds none. `harness doctor` shows why. "
-            "To train on the CPU, pass --device cpu (GPU=0 for make)."
-        )
-    return devices
+        raise InputError(f"A GPU was asked for, but {backend} finds none. {_why_no_gpu()} {_USE_THE_CPU}")
+    too_old = [device.gpu for device in devices if device.gpu and device.gpu.problem]
+    if len(too_old) == len(devices):
+        slot.stop()
+        raise InputError(f"{too_old[0].problem} {_USE_THE_CPU}")
+    for gpu in too_old:
+        log.warning("GPU %s is left out. %s", gpu.id, gpu.problem)
+    return [replace(device, most_workers=engine.workers) for device in devices if device.gpu not in too_old]
 
 
-def listed_gpus() -> list[str]:
-    """What the NVIDIA driver reports, whether or not a backend can use it."""
-    query = ["nvidia-smi", "--query-gpu=name,memory.total,driver_version", "--format=csv,noheader"]
-    try:
-        return subprocess.run(query, capture_output=True, text=True, check=True, timeout=30).stdout.splitlines()
-    except (OSError, subprocess.SubprocessError):
-        return []
+def _why_no_gpu() -> str:
+    return next(filter(None, map(unsupported, listed_gpus())), "`harness doctor` shows why.")

@@ -32,8 +32,8 @@ _PIECE_BYTES = 32 * 2**20
 _SECONDS_BETWEEN_POLLS = 2
 # Calls in flight, at least. It leaves room for machines that join later.
 _LEAST_CAPACITY = 32
-# Two for each worker of a device, and to spare.
-_THREADS_PER_NODE = 24
+# Of a node: two for each of its workers, which are at most one a core, and these.
+_SPARE_THREADS = 8
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +113,7 @@ class RayExecutor(DevicePool):
                     actor = ray.remote(Node).options(
                         num_cpus=cpus // devices,
                         num_gpus=int(on_gpus),
-                        max_concurrency=_THREADS_PER_NODE,
+                        max_concurrency=2 * (cpus // devices) + _SPARE_THREADS,
                         scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
                     )
                     self._links.append(_Link(actor.remote(self._engine.visibility, self._time_limit), name))

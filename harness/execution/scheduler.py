@@ -16,7 +16,7 @@ from typing import Any
 from harness.core.errors import CallFailedError
 from harness.execution.checkpoints import Checkpoints
 from harness.execution.executor import Executor, LocalExecutor
-from harness.execution.workers import ATTEMPTS, Call, FinalError, KilledError, LostError
+from harness.execution.workers import ATTEMPTS, Call, FinalError, GpuLostError, KilledError, LostError, NoGpuError
 from harness.records.trial import Trial
 from harness.training.engines import Engine, Stage
 from harness.training.job import Checkpoint, Job, Shape, WorkerEvent
@@ -157,8 +157,10 @@ class Scheduler:
         """What to try next for the jobs that a call left unfinished. The first rule that applies decides."""
         if isinstance(failure, LostError):
             log.warning("%s Its trials go on elsewhere.", failure)
-            if attempt.jobs and attempt.losses + 1 < ATTEMPTS:
-                return [replace(attempt, losses=attempt.losses + 1)]
+            # A container loses all its GPUs at once, whatever runs on them.
+            losses = attempt.losses + (not isinstance(failure, GpuLostError))
+            if attempt.jobs and losses < ATTEMPTS:
+                return [replace(attempt, losses=losses)]
             # A trial that takes its machine down must not take them all.
             failure = FinalError(f"{ATTEMPTS} machines in a row were lost while they trained it.")
         if not isinstance(failure, CallFailedError):
@@ -166,6 +168,9 @@ class Scheduler:
         killed, reason = isinstance(failure, KilledError), str(failure)
         lacked_memory = killed or any(sign in reason for sign in _OUT_OF_MEMORY)
         alone = [replace(attempt, jobs={key: job}, width=1, losses=0) for key, job in attempt.jobs.items()]
+        # With the GPU to itself, a trial either trains or shows that the GPU is lost.
+        if isinstance(failure, NoGpuError):
+            return [replace(solo, free_memory=True) for solo in alone]
         # Whether a trial fails must not depend on what ran beside it.
         if attempt.width > 1 or (lacked_memory and not attempt.whole_device):
             return [replace(solo, free_memory=lacked_memory) for solo in alone]

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.core.errors import BrokenRuleError, is_disk_full, summary
+from harness.execution.compilation_cache import replace_damaged_programs
 
 
 class _Reporter:
@@ -34,20 +35,23 @@ class _Reporter:
 
 def _serve(pipe: Connection) -> None:
     while True:
-        function, arguments, log, reports = pipe.recv()
-        answer = _answer(function, (*arguments, _Reporter(pipe)) if reports else arguments, log)
+        function, arguments, log, reports, needs_gpu = pipe.recv()
+        answer = _answer(function, (*arguments, _Reporter(pipe)) if reports else arguments, log, needs_gpu)
         with suppress(OSError):  # A finished trial matters more than the end of its log.
             sys.stdout.flush()
             sys.stderr.flush()
         pipe.send(answer)
 
 
-def _answer(function: str, arguments: tuple[Any, ...], log: Path) -> tuple[str, Any]:
+def _answer(function: str, arguments: tuple[Any, ...], log: Path, needs_gpu: bool) -> tuple[str, Any]:
     try:
         with log.open("ab") as file:
             os.dup2(file.fileno(), 1)
             os.dup2(file.fileno(), 2)
-        return "returned", _imported(function)(*arguments)
+        imported = _imported(function)
+        if needs_gpu and not _imported("harness.execution.gpu_probe:has_gpu")():
+            return "no gpu", f"{os.environ['KERAS_BACKEND']} does not find it."
+        return "returned", imported(*arguments)
     except (Exception, SystemExit) as error:
         # That is no fault of the entry's.
         if isinstance(error, OSError) and is_disk_full(error):
@@ -89,5 +93,6 @@ if __name__ == "__main__":
     # When memory runs out, the kernel is to take a worker, not the run.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
+    replace_damaged_programs()
     os.set_inheritable(int(sys.argv[1]), False)
     _serve(Connection(int(sys.argv[1])))

@@ -36,8 +36,16 @@ class FinalError(CallFailedError):
     """The call ran out of time, or its entry breaks a rule. Another engine would fail in the same way."""
 
 
+class NoGpuError(CallFailedError):
+    """The worker cannot use its GPU. Either other workers have filled it, or it is lost."""
+
+
 class LostError(Exception):
     """The call's machine has gone, or can no longer work. The call can be made again elsewhere."""
+
+
+class GpuLostError(LostError):
+    """Not even a new worker that has the GPU to itself can use it."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,8 @@ class Call:
     free_memory: bool = False
     # Of the calls that wait for a device, the one with the lowest number starts first.
     priority: int = 0
+    # A worker whose backend has no GPU then raises `NoGpuError`, and does not begin.
+    needs_gpu: bool = False
 
 
 class Slot(Protocol):
@@ -111,13 +121,13 @@ class Workers:
                 if self._closed and isinstance(error, CallFailedError):
                     raise CancelledError from None
                 raise
-            if process.calls >= _CALLS_PER_PROCESS:
+            if process.calls >= _CALLS_PER_PROCESS or outcome == "no gpu":
                 self._stop(key)
         if outcome == "returned":
             return answer
         if outcome == "disk full":
             raise answer
-        raise FinalError(answer) if outcome == "refused" else CallFailedError(answer)
+        raise {"refused": FinalError, "no gpu": NoGpuError, "raised": CallFailedError}[outcome](answer)
 
     def stop(self) -> None:
         """Frees the workers' memory. The next call starts a new process."""
@@ -160,7 +170,7 @@ class _Process:
         self.calls += 1
         started = time.monotonic()
         with suppress(ConnectionError):  # If it has died, the answer says how.
-            self.pipe.send((call.function, call.arguments, call.log.absolute(), on_event is not None))
+            self.pipe.send((call.function, call.arguments, call.log.absolute(), on_event is not None, call.needs_gpu))
         while (message := self._receive(started, limit))[0] == "event":
             assert on_event
             on_event(message[1])

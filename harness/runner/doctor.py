@@ -13,7 +13,8 @@ from tempfile import TemporaryDirectory
 from harness.core.errors import CallFailedError, InputError
 from harness.core.files import cache_folder, visible_files
 from harness.execution.devices import this_machine
-from harness.execution.executor import DESCRIBE, listed_gpus
+from harness.execution.driver import listed_gpus
+from harness.execution.executor import DESCRIBE
 from harness.execution.workers import Workers
 from harness.tasks import all_tasks
 from harness.tasks.base import Task
@@ -45,7 +46,7 @@ class Diagnosis:
 def diagnose(device: str, data: Path | None, out: Path) -> Diagnosis:
     engine, machine = choose_engine("fast", "jax", None, device), this_machine()
     device, visibility = engine.device, engine.visibility
-    found = Diagnosis(f"{machine.name}, {machine.ram / _GB:.0f} GB of RAM", listed_gpus())
+    found = Diagnosis(f"{machine.name}, {machine.ram / _GB:.0f} GB of RAM", list(map(str, listed_gpus())))
     needs_gpu = device != "cpu" and bool(found.driver)
     if device == "gpu" and not found.driver:
         found.problems.append(

@@ -1,5 +1,6 @@
 """Chooses an engine, a Keras backend and its settings. They are fixed at import, hence one worker for each choice."""
 
+import math
 import os
 import platform
 import re
@@ -9,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
 
+from harness.core.cgroups import cpu_quota
 from harness.core.entries import Source
 from harness.core.errors import InputError, unknown
 from harness.core.files import cache_folder
@@ -28,6 +30,14 @@ _KEEP_FREED_MEMORY = {
     "MALLOC_TRIM_THRESHOLD_": str(2**32),
     "MALLOC_TOP_PAD_": str(2**28),
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
+# Either library would take most of the GPU at its first operation, and an entry may use one beside the other.
+_GPU_MEMORY_ON_DEMAND = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+_CACHE_SETTINGS = {
+    # Initialising a network compiles dozens of small programs, which take seconds together.
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    # Processes that share XLA's autotune cache crash each other. A cached program holds its tuned kernels anyway.
+    "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES": "none",
 }
 
 
@@ -60,6 +70,8 @@ class Engine:
     device: str = "auto"
     # Which of "engine" and "backend" the user has named. Trials that another has stored do not serve then.
     named: tuple[str, ...] = ()
+    # The user's limit on the workers of each device.
+    workers: int | None = None
 
     def __str__(self) -> str:
         return f"the fast engine in {self.precision}" if self.name == "fast" else f"the plain engine and {self.backend}"
@@ -78,8 +90,7 @@ class Engine:
         settings = environment(self.backend, widest_kernel)
         plain = Stage(f"fit-{self.backend}", settings, whole_device=True, groups=False, engine="fit")
         name = f"fast-{self.precision}"
-        # Initialising a network compiles dozens of small programs, which take seconds together.
-        settings = environment("jax") | compilation_cache() | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+        settings = environment("jax") | compilation_cache() | _CACHE_SETTINGS
         fast = Stage(name, settings, whole_device=False, groups=True, engine="fast", precision=self.precision)
         return [fast, plain] if self.name == "fast" else [plain]
 
@@ -109,7 +120,9 @@ class Engine:
         return NO_GPU if self.device == "cpu" else {}
 
 
-def choose_engine(name: str | None, backend: str | None, precision: str | None, device: str = "auto") -> Engine:
+def choose_engine(
+    name: str | None, backend: str | None, precision: str | None, device: str = "auto", workers: int | None = None
+) -> Engine:
     backend, device = backend or os.environ.get("KERAS_BACKEND"), "gpu" if device == "cuda" else device
     named = tuple(option for option, value in (("engine", name), ("backend", backend)) if value)
     name = name or "fast"
@@ -123,16 +136,23 @@ def choose_engine(name: str | None, backend: str | None, precision: str | None, 
             raise InputError(f"{option}: {unknown(kind, value, valid)}")
     if backend and not find_spec(backend):
         raise InputError(f"The {backend} backend is not installed. Install it, or choose the other.")
+    engine = Engine(name, backend or plain_backend(device), device=device, named=named, workers=_worker_limit(workers))
     if name == "fast" and backend != "tensorflow":
-        return Engine(name, backend or plain_backend(device), precision or Engine.precision, device=device, named=named)
+        return replace(engine, precision=precision or Engine.precision)
     if precision == "bfloat16":
         raise InputError("--precision: only the fast engine, on JAX, computes in bfloat16. Leave it out.")
-    fallback = _TENSORFLOW_ASKED if name == "fast" else None
-    return Engine("fit", backend or plain_backend(device), fallback=fallback, device=device, named=named)
+    return replace(engine, name="fit", fallback=_TENSORFLOW_ASKED if name == "fast" else None)
+
+
+def _worker_limit(given: int | None) -> int | None:
+    text = os.environ.get("HARNESS_WORKERS", "") if given is None else str(given)
+    if text and not (text.isdecimal() and int(text)):
+        raise InputError(f"--workers or HARNESS_WORKERS: give a whole number from 1, not '{text}'.")
+    return int(text) if text else None
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0))
+    return math.ceil(min(len(os.sched_getaffinity(0)), cpu_quota()))
 
 
 def cpu_name(count: int) -> str:
@@ -163,13 +183,8 @@ def plain_backend(device: str) -> str:
 
 
 def environment(backend: str, widest_kernel: int = 0) -> dict[str, str]:
-    if backend == "jax":
-        return _KEEP_FREED_MEMORY | {"KERAS_BACKEND": backend, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    return _KEEP_FREED_MEMORY | {
-        "KERAS_BACKEND": backend,
-        "TF_FORCE_GPU_ALLOW_GROWTH": "true",
-        ONEDNN: "0" if widest_kernel >= _SLOW_ONEDNN_WIDTH else "1",
-    }
+    settings = _KEEP_FREED_MEMORY | _GPU_MEMORY_ON_DEMAND | {"KERAS_BACKEND": backend}
+    return settings if backend == "jax" else settings | {ONEDNN: "0" if widest_kernel >= _SLOW_ONEDNN_WIDTH else "1"}
 
 
 def compilation_cache() -> dict[str, str]:

@@ -1,12 +1,9 @@
 """Which engine a trial ends up on, and how trials share the machine."""
 
-import sys
-from types import SimpleNamespace
-
 import pytest
 
 from harness.bundle import read_bundle
-from harness.execution.devices import Device, Gpu, describe
+from harness.execution.devices import Device, Gpu
 from harness.execution.executor import LocalExecutor
 from harness.runner.context import RunConfig
 from harness.runner.run import run
@@ -122,7 +119,7 @@ def test_every_gpu_gets_trials_and_each_worker_sees_only_its_own(run_on, entry, 
     note = f"""
 plain = recipe
 def recipe(hp, task):
-    open(f"{tmp_path}/{{os.environ.get('CUDA_VISIBLE_DEVICES')}}.gpu", "w").close()
+    open(f"{tmp_path}/{{os.environ.get('CUDA_VISIBLE_DEVICES') or None}}.gpu", "w").close()
     return plain(hp, task)
 """
     entry("linear", LINEAR + note, "ecg")
@@ -132,16 +129,6 @@ def recipe(hp, task):
     assert calls == [(1, 1, False), (2, 2, False)]
     assert [trial.status for trial in found] == ["done"] * 3
     assert {path.stem for path in tmp_path.glob("*.gpu")} - {"None"} == {"3", "5"}
-
-
-def test_gpus_keep_the_names_that_a_scheduler_gave_them(monkeypatch):
-    card = SimpleNamespace(device_kind="H100", memory_stats=lambda: {"bytes_limit": 7})
-    jax = SimpleNamespace(default_backend=lambda: "gpu", local_devices=lambda: [card, card])
-    monkeypatch.setitem(sys.modules, "jax", jax)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert [device.gpu for device in describe("jax")] == [Gpu("0", "H100", 7), Gpu("1", "H100", 7)]
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-a1, 6")
-    assert [device.gpu.id for device in describe("jax")] == ["GPU-a1", "6"]
 
 
 @pytest.mark.slow

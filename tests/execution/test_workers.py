@@ -7,6 +7,7 @@ import pytest
 
 from harness.core.errors import CallFailedError, InputError
 from harness.core.units import seconds_in
+from harness.execution.devices import Device
 from harness.execution.executor import find_devices
 from harness.execution.workers import FinalError, KilledError, Workers
 from harness.training.engines import choose_engine
@@ -41,9 +42,9 @@ def test_devices_are_found_although_a_worker_is_killed(tmp_path):
             self.calls += 1
             if self.calls == 1:
                 raise KilledError("The worker was killed.")
-            return ["a device"]
+            return [Device(1, 1)]
 
-    assert find_devices(KilledOnce(), choose_engine("fast", "jax", None), tmp_path / "log") == ["a device"]
+    assert find_devices(KilledOnce(), choose_engine("fast", "jax", None), tmp_path / "log") == [Device(1, 1)]
 
 
 def test_workers_are_replaced_before_leaks_add_up(call):

@@ -5,7 +5,9 @@ import pytest
 
 @pytest.mark.slow
 def test_the_doctor_finds_a_gpu_that_no_backend_can_use(cli, write, tmp_path, monkeypatch, empty_cache):
-    write("bin/nvidia-smi", "#!/bin/sh\necho 'NVIDIA H100, 81559 MiB, 570.1'").chmod(0o755)
+    write(
+        "bin/nvidia-smi", "#!/bin/sh\necho '0, GPU-a0, NVIDIA H100, 570.1, 81559 MiB, 81000 MiB, Default, 9.0'"
+    ).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     answer = cli("doctor", "--data", "nowhere", code=1)

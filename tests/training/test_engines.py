@@ -28,6 +28,12 @@ def test_keras_is_noticed_in_shared_code(entry, write):
     assert Engine("fit", "tensorflow").for_entry(entry("mine", "import networks")).backend == "tensorflow"
 
 
+@pytest.mark.parametrize("stage", Engine("fast", "tensorflow").stages())
+def test_neither_library_reserves_the_gpu_in_any_worker(stage):
+    assert stage.environment["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
+    assert stage.environment["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+
+
 def test_choosing_an_engine_imports_no_framework():
     code = "import sys, harness.training.engines; print({'keras', 'jax', 'tensorflow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
