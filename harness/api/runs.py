@@ -72,6 +72,7 @@ def run(
     backend: str | None = None,
     precision: str | None = None,
     device: str | None = None,
+    workers: int | None = None,
     shard: str | None = None,
     ray: str | None = None,
     max_time: str | None = None,
@@ -92,6 +93,7 @@ def run(
         backend: "tensorflow" or "jax". By default KERAS_BACKEND, or else the faster on this machine.
         precision: "float32", the default, or "bfloat16" for the fast engine.
         device: "auto" takes all GPUs if there are any, "gpu" insists on one, or "cpu". By default HARNESS_DEVICE.
+        workers: At most this many workers on each device. By default HARNESS_WORKERS, or else as many as fit.
         shard: "I/N" runs only the Ith of N shares of the experiments, from 1.
         ray: Train on the Ray cluster at this address: "HOST:PORT" or "auto".
         max_time: Stop after this long, such as "5h30m".
@@ -121,7 +123,7 @@ def run(
     times = {
         key: seconds_in(str(text), f"--{key.replace('_', '-')}") for key, text in given.items() if text is not None
     }
-    options = {"engine": engine, "backend": backend, "precision": precision, "ray": ray}
+    options = {"engine": engine, "backend": backend, "precision": precision, "workers": workers, "ray": ray}
     options["shard"] = None if shard is None else str(shard)
     with user_call(), _explaining_a_full_disk():
         outcome = run_matrix(_config(matrix, only, out, data, device, **options, **times), require_run_folder)

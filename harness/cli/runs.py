@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 import harness
-from harness.cli.options import Data, Device, Json, show
+from harness.cli.options import Data, Device, Json, Workers, show
 from harness.core.units import CHECKPOINT_EVERY, duration
 
 app = typer.Typer()
@@ -40,6 +40,7 @@ def run(
     backend: Backend = None,
     precision: Precision = None,
     device: Device = "auto",
+    workers: Workers = None,
     shard: Shard = None,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Train on this Ray cluster: HOST:PORT or auto.")] = None,
     max_time: Annotated[str | None, Option(metavar="TIME", help="Stop after this long, such as 5h30m.")] = None,

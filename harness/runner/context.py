@@ -42,6 +42,7 @@ class RunConfig:
     engine: str | None = None
     precision: str | None = None
     device: str = "auto"
+    workers: int | None = None
     # "I/N".
     shard: str | None = None
     ray: str | None = None
@@ -61,14 +62,15 @@ class RunContext:
         self.experiments = expand(self.matrix, path)
         self._matching = select(self.experiments, config.only)
         self.selected = shard(self._matching, config.shard)
-        self.engine = choose_engine(config.engine, config.backend, config.precision, config.device)
+        self.engine = choose_engine(config.engine, config.backend, config.precision, config.device, config.workers)
         self.out = config.out or Path("runs") / path.stem
         for entry in {resolved.entry.folder for resolved in self.experiments}:
             if self.out.resolve().is_relative_to(entry.resolve()):
                 raise InputError(f"{self.out} lies in an entry's folder, all of which is source. Give --out elsewhere.")
         self.store = Store(self.out / "trials")
         self.stored = StoredTrials(self.store, self.engine)
-        self.workers = Workers(self.engine.visibility, config.time_limit)
+        # A GPU that is busy or lost must not make an entry look unbuildable.
+        self.workers = Workers(NO_GPU, config.time_limit)
 
     def close(self) -> None:
         self.workers.close()
@@ -86,7 +88,7 @@ class RunContext:
                 if not study.profile.error and (trials := trials + len(study.workload())) > MOST_TRIALS:
                     raise InputError(f"search: the run passes the limit of {MOST_TRIALS:,} trials. Split the matrix.")
             studies.append(study)
-        self.workers.stop()  # Building entries may have claimed the GPU.
+        self.workers.stop()  # Trials need their memory.
         return studies
 
     def check_rules(self, studies: list[Study]) -> dict[str, list[str]]:
@@ -121,8 +123,8 @@ class RunContext:
             return stored
         settings = _ORACLE
         if isinstance(space, DynamicSpace):
-            # Building an entry needs its backend, but must leave the GPU to the trials.
-            settings = environment(self.engine.for_entry(space.source.folder).backend) | NO_GPU
+            # Building an entry needs its backend.
+            settings = environment(self.engine.for_entry(space.source.folder).backend)
         arguments, output = (*question, self.stored.suggestion(*question)), cache_folder() / "oracle.log"
         points = self.workers.call(settings, "harness.search.oracles:suggest", arguments, output, trials=0)
         cache_put(self.stored.suggestions, key, points)
