@@ -8,6 +8,7 @@ import sys
 import threading
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, redirect_stdout
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -24,7 +25,7 @@ from harness.data.prepared import Prepared
 from harness.execution.executor import DevicePool, DeviceWorkers, find_devices
 from harness.execution.ray_compat import running_cluster_address
 from harness.execution.ray_node import Node
-from harness.execution.workers import Call, LostError, OnEvent
+from harness.execution.workers import ATTEMPTS, Call, EvictedError, LostError, OnEvent
 from harness.training.engines import Engine
 from harness.training.job import Job
 
@@ -44,8 +45,8 @@ class RayExecutor(DevicePool):
     def __init__(self, address: str, engine: Engine, logs: Path, time_limit: float | None = None) -> None:
         super().__init__()
         self._address, self._engine, self._logs, self._time_limit = address, engine, logs, time_limit
-        self._links: list[_Link] = []
-        self._seen: set[str] = set()
+        # By node and device number.
+        self._links: dict[tuple[str, int], _Link] = {}
         self._code, self._connection = Node.code(), ExitStack()
         self._openers, self._leaving = ThreadPoolExecutor(256), threading.Event()
         self._watcher = threading.Thread(target=self._watch)
@@ -92,7 +93,7 @@ class RayExecutor(DevicePool):
         self._leaving.set()
         if self._watcher.is_alive():
             self._watcher.join()
-        for link in self._links:
+        for link in self._links.values():
             link.close()
         self._openers.shutdown(cancel_futures=True)
         ray.shutdown()
@@ -106,18 +107,20 @@ class RayExecutor(DevicePool):
         for node in ray.nodes():
             resources, name = node["Resources"], f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})"
             cpus, gpus = math.floor(resources.get("CPU", 0)), math.floor(resources.get("GPU", 0))
-            if node["Alive"] and node["NodeID"] not in self._seen:
-                self._seen.add(node["NodeID"])
-                devices = gpus if on_gpus else min(cpus, 1)
-                for _ in range(devices):
+            devices = gpus if on_gpus else min(cpus, 1)
+            for number in range(devices if node["Alive"] else 0):
+                earlier = self._links.get((node["NodeID"], number))
+                if not earlier or earlier.may_be_replaced:
                     actor = ray.remote(Node).options(
                         num_cpus=cpus // devices,
                         num_gpus=int(on_gpus),
                         max_concurrency=2 * (cpus // devices) + _SPARE_THREADS,
                         scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False),
                     )
-                    self._links.append(_Link(actor.remote(self._engine.visibility, self._time_limit), name))
-                    opening.append(self._openers.submit(self._open, self._links[-1], devices, cpus // devices))
+                    link = _Link(actor.remote(self._engine.visibility, self._time_limit), name)
+                    link.starts += earlier.starts if earlier else 0
+                    self._links[node["NodeID"], number] = link
+                    opening.append(self._openers.submit(self._open, link, devices, cpus // devices))
         return opening
 
     def _open(self, link: "_Link", devices: int, cpus: int) -> str | None:
@@ -130,6 +133,7 @@ class RayExecutor(DevicePool):
             device = device.one_of(devices)
             device = replace(device, cores=min(device.cores, cpus) or 1)
             self._add(DeviceWorkers(device, self._engine.stages()[0], new_slot, first))
+            link.starts = 0
         except (InputError, LostError) as problem:
             link.close()
             log.warning("Node %s is left out. %s", link.name, problem)
@@ -147,7 +151,15 @@ class _Link:
         self._data: set[Prepared] = set()
         self._sending, self._closed = threading.Lock(), False
         # Once it is lost, closing it must not make its other calls look cancelled.
-        self._loss: str | None = None
+        self._loss: LostError | None = None
+        self._actor_died = False
+        # Of actors for this device, since one last became ready to train.
+        self.starts = 1
+
+    @property
+    def may_be_replaced(self) -> bool:
+        """Ray's memory monitor kills actors and leaves their node alive. A full disk or a lost GPU would stay."""
+        return self._actor_died and self.starts < ATTEMPTS
 
     def do(self, method: str, *arguments: Any) -> Any:
         try:
@@ -156,12 +168,17 @@ class _Link:
         except ray.exceptions.RayError as error:
             if not self._closed:
                 raise self.lost(getattr(error, "cause", None) or error) from None
-        raise LostError(self._loss) if self._loss else CancelledError
+        raise copy(self._loss) if self._loss else CancelledError
 
     def lost(self, cause: BaseException) -> LostError:
-        detail = "" if isinstance(cause, ray.exceptions.ActorDiedError) else f" {summary(cause)}"
-        self._loss = self._loss or f"Node {self.name} is lost.{detail}"
-        return LostError(self._loss)
+        evicted = isinstance(cause, ray.exceptions.OutOfMemoryError)
+        died = isinstance(cause, ray.exceptions.RayActorError)
+        if evicted:
+            loss: LostError = EvictedError(f"Node {self.name} ran out of memory, and Ray ended its workers.")
+        else:
+            loss = LostError(f"Node {self.name} is lost." + ("" if died else f" {summary(cause)}"))
+        self._loss, self._actor_died = self._loss or loss, self._actor_died or evicted or died
+        return copy(self._loss)
 
     def on_node(self, argument: Any) -> Any:
         """A call's argument as the node needs it: each job in it has its entry and its data sent there."""

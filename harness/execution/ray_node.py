@@ -12,10 +12,8 @@ from typing import Any
 
 from harness.core.files import BENCHMARKS, PACKAGE, cache_folder, digest, write_atomically
 from harness.data.prepared import Prepared, draft_folder
-from harness.execution.workers import Call, Workers
+from harness.execution.workers import Call, Workers, last_output
 from harness.training.engines import compilation_cache
-
-_MOST_LOG_BYTES = 2**20
 
 
 class Node:
@@ -68,8 +66,7 @@ class Node:
                     outcome, answer = "returned", workers.run(replace(call, log=Path(log.name)), on_event)
                 except Exception as error:
                     outcome, answer = "raised", error
-                log.seek(max(0, log.seek(0, os.SEEK_END) - _MOST_LOG_BYTES))
-                messages.put((outcome, (answer, log.read())))
+                messages.put((outcome, (answer, last_output(Path(log.name)))))
 
         threading.Thread(target=run, daemon=True).start()
 

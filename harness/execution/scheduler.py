@@ -16,13 +16,22 @@ from typing import Any
 from harness.core.errors import CallFailedError
 from harness.execution.checkpoints import Checkpoints
 from harness.execution.executor import Executor, LocalExecutor
-from harness.execution.workers import ATTEMPTS, Call, FinalError, GpuLostError, KilledError, LostError, NoGpuError
+from harness.execution.workers import (
+    ATTEMPTS,
+    Call,
+    EvictedError,
+    FinalError,
+    GpuLostError,
+    KilledError,
+    LostError,
+    NoGpuError,
+    OutOfMemoryError,
+)
 from harness.records.trial import Trial
 from harness.training.engines import Engine, Stage
 from harness.training.job import Checkpoint, Job, Shape, WorkerEvent
 
 _TRAIN, _SHAPE = "harness.training.worker:train", "harness.training.worker:shape"
-_OUT_OF_MEMORY = ("MemoryError", "RESOURCE_EXHAUSTED")
 
 log = logging.getLogger(__name__)
 
@@ -156,7 +165,10 @@ class Scheduler:
     def _retries(self, attempt: _Attempt, failure: BaseException) -> list[_Attempt]:
         """What to try next for the jobs that a call left unfinished. The first rule that applies decides."""
         if isinstance(failure, LostError):
-            log.warning("%s Its trials go on elsewhere.", failure)
+            log.warning("%s Its trials are queued again.", failure)
+        if isinstance(failure, EvictedError):
+            failure = KilledError("Ray killed the worker for lack of memory.")
+        elif isinstance(failure, LostError):
             # A container loses all its GPUs at once, whatever runs on them.
             losses = attempt.losses + (not isinstance(failure, GpuLostError))
             if attempt.jobs and losses < ATTEMPTS:
@@ -166,7 +178,7 @@ class Scheduler:
         if not isinstance(failure, CallFailedError):
             raise failure
         killed, reason = isinstance(failure, KilledError), str(failure)
-        lacked_memory = killed or any(sign in reason for sign in _OUT_OF_MEMORY)
+        lacked_memory = killed or isinstance(failure, OutOfMemoryError)
         alone = [replace(attempt, jobs={key: job}, width=1, losses=0) for key, job in attempt.jobs.items()]
         # With the GPU to itself, a trial either trains or shows that the GPU is lost.
         if isinstance(failure, NoGpuError):

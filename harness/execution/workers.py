@@ -16,6 +16,7 @@ from typing import Any, Protocol, TypeAlias
 
 from harness.core.errors import CallFailedError
 from harness.core.units import duration
+from harness.execution.out_of_memory import ran_out_of_memory
 
 # Of a call whose worker is killed from outside, or whose machine is lost.
 ATTEMPTS = 3
@@ -23,6 +24,7 @@ ATTEMPTS = 3
 _LONGEST_SILENCE = 3600.0
 # Compiled programs, and whatever entries leak, pile up in a worker.
 _CALLS_PER_PROCESS = 100
+_MOST_OUTPUT_BYTES = 2**20
 _FROM_OUTSIDE = {signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT}
 
 OnEvent: TypeAlias = Callable[[Any], None] | None
@@ -30,6 +32,10 @@ OnEvent: TypeAlias = Callable[[Any], None] | None
 
 class KilledError(CallFailedError):
     """The worker was killed from outside, most often for lack of memory."""
+
+
+class OutOfMemoryError(CallFailedError):
+    """The call raised or crashed for lack of memory, the machine's or the GPU's."""
 
 
 class FinalError(CallFailedError):
@@ -42,6 +48,10 @@ class NoGpuError(CallFailedError):
 
 class LostError(Exception):
     """The call's machine has gone, or can no longer work. The call can be made again elsewhere."""
+
+
+class EvictedError(LostError):
+    """The cluster has ended a machine's workers to free its memory."""
 
 
 class GpuLostError(LostError):
@@ -87,6 +97,14 @@ def run_despite_kills(slot: Slot, call: Call) -> Any:
     return slot.run(call)
 
 
+def last_output(log: Path, start: int = 0) -> bytes:
+    """The end of a log, from `start` at the earliest."""
+    with suppress(FileNotFoundError), log.open("rb") as file:
+        file.seek(max(start, file.seek(0, os.SEEK_END) - _MOST_OUTPUT_BYTES))
+        return file.read()
+    return b""
+
+
 class Workers:
     """One process for each environment, started when first needed and again after a crash. Calls take turns."""
 
@@ -105,6 +123,17 @@ class Workers:
     def run(self, call: Call, on_event: OnEvent = None) -> Any:
         """Makes the call once. With `on_event`, the function gets one more argument, by which it reports events."""
         call.log.parent.mkdir(parents=True, exist_ok=True)
+        earlier_output = call.log.stat().st_size if call.log.exists() else 0
+        try:
+            return self._run(call, on_event)
+        except (KilledError, FinalError, NoGpuError):
+            raise
+        except CallFailedError as failure:
+            # The message is too short to tell: TensorFlow gives the cause last, and C++ only prints it.
+            output = last_output(call.log, earlier_output).decode(errors="replace")
+            raise OutOfMemoryError(*failure.args) if ran_out_of_memory(f"{failure} {output}") else failure from None
+
+    def _run(self, call: Call, on_event: OnEvent) -> Any:
         key = repr(call.environment)
         with self._turn:
             with self._starting:

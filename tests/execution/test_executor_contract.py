@@ -10,7 +10,7 @@ import pytest
 
 from harness.core.errors import CallFailedError
 from harness.execution.executor import LocalExecutor
-from harness.execution.workers import Call, FinalError, KilledError
+from harness.execution.workers import Call, FinalError, KilledError, LostError
 from harness.training.engines import choose_engine
 
 FUNCTIONS = """
@@ -55,7 +55,7 @@ def test_the_contract(executor, tmp_path):
     [device] = executor.devices()
     assert device.gpu is None
     assert executor.capacity() >= 1
-    for check in (returns_and_reports, isolates_failures, cancels_on_close):
+    for check in (returns_and_reports, isolates_failures, outlives_its_agent, cancels_on_close):
         check(submit, executor, tmp_path / "log")
 
 
@@ -84,6 +84,14 @@ def isolates_failures(submit, executor, log):
             future.result()
     assert "Traceback" in log.read_text()
     assert submit("builtins:abs", -7).result() == 7
+
+
+def outlives_its_agent(submit, executor, log):
+    """A cluster's memory monitor kills the workers' parent, and leaves the machine running."""
+    if (parent := submit("os:getppid").result()) != os.getpid():
+        with pytest.raises(LostError):
+            submit("builtins:exec", f"import os, time; os.kill({parent}, 9); time.sleep(600)").result()
+        assert submit("os:getppid").result() != parent
 
 
 def cancels_on_close(submit, executor, log):

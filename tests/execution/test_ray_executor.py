@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 import harness
+from harness.execution.workers import EvictedError, LostError
 
 pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs the extra [ray]")
 
@@ -51,6 +52,20 @@ def test_a_cluster_that_loses_a_node_gives_the_scores_of_a_local_run(scene, calm
     for name in nodes:
         assert list(tmp_path.glob(f"{name}/entries/*/model.py"))
         assert list(tmp_path.glob(f"{name}/ecg/*/ids.json"))
+
+
+def test_only_a_device_whose_actor_was_killed_is_opened_again(private_ray):
+    from ray.exceptions import ActorDiedError, OutOfMemoryError
+
+    from harness.execution.ray_executor import _Link
+
+    for cause, loss, again in [
+        (OutOfMemoryError("Task was killed."), EvictedError, True),
+        (ActorDiedError(), LostError, True),
+        (OSError("No space left on device"), LostError, False),
+    ]:
+        link = _Link(None, "head")
+        assert (type(link.lost(cause)), link.may_be_replaced) == (loss, again)
 
 
 @pytest.mark.slow

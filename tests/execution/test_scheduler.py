@@ -8,13 +8,13 @@ from harness.core.errors import CallFailedError
 from harness.execution.checkpoints import Checkpoints
 from harness.execution.devices import Device, Gpu
 from harness.execution.scheduler import Scheduler
-from harness.execution.workers import FinalError, KilledError, LostError
+from harness.execution.workers import EvictedError, FinalError, KilledError, LostError, OutOfMemoryError
 from harness.records.trial import Trial, TrialSpec
 from harness.training.engines import choose_engine
 from harness.training.job import Checkpoint, Job, Shape
 
 GB = 2**30
-RAISED, MEMORY = CallFailedError("ValueError: no"), CallFailedError("MemoryError: no")
+RAISED, MEMORY = CallFailedError("ValueError: no"), OutOfMemoryError("MemoryError: no")
 KILLED, FINAL, LOST = KilledError("killed"), FinalError("too long"), LostError("Gone.")
 # Saves a checkpoint after 8 seconds, and then loses its machine.
 ADVANCED = LostError("Gone later.")
@@ -65,6 +65,7 @@ def train(entry, tmp_path):
         ([MEMORY], ["fast", "fast freed"], None),
         ([MEMORY] * 3, ["fast", "fast freed", "fit freed"], "MemoryError: no"),
         ([KILLED] * 7, ["fast", *["fast freed"] * 3, *["fit freed"] * 3], "killed"),
+        ([EvictedError("Full.")], ["fast", "fast freed"], None),
         ([RAISED, KILLED], ["fast", "fit", "fit"], None),
         ([LOST] * 3, ["fast"] * 3, "3 machines in a row were lost while they trained it."),
         ([LOST, LOST, ADVANCED, LOST], ["fast"] * 5, None),

@@ -9,7 +9,8 @@ from harness.core.errors import CallFailedError, InputError
 from harness.core.units import seconds_in
 from harness.execution.devices import Device
 from harness.execution.executor import find_devices
-from harness.execution.workers import FinalError, KilledError, Workers
+from harness.execution.out_of_memory import ran_out_of_memory
+from harness.execution.workers import FinalError, KilledError, OutOfMemoryError, Workers
 from harness.training.engines import choose_engine
 
 
@@ -61,6 +62,34 @@ def test_silence_counts_as_a_hang(call, monkeypatch):
 def test_a_full_disk_is_not_the_calls_failure(call):
     with pytest.raises(OSError, match="No space"):
         call("builtins:exec", "open('/dev/full', 'wb', 0).write(b'x')")
+
+
+def test_a_lack_of_memory_is_seen_wherever_the_call_tells_of_it(call):
+    for code in [
+        "bytes(2**60)",
+        "raise RuntimeError('Graph execution error: ' + 'frame ' * 999 + 'CUDNN_STATUS_ALLOC_' + 'FAILED')",
+        "import os; os.write(2, b'terminate called after throwing an instance of std::bad_alloc'); os.abort()",
+    ]:
+        with pytest.raises(OutOfMemoryError):
+            call("builtins:exec", code)
+    with pytest.raises(CallFailedError) as later:
+        call("builtins:int", "x")
+    assert later.type is CallFailedError
+
+
+def test_each_librarys_words_for_a_lack_of_memory():
+    for message in [
+        "ResourceExhaustedError: Graph execution error:",
+        "JaxRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8589934592 bytes.",
+        "Failed copying input tensor in order to run _EagerConst: Dst tensor is not initialized.",
+        "CUDA_ERROR_OUT_OF_MEMORY",
+        "CUBLAS_STATUS_ALLOC_FAILED",
+        "INTERNAL: Failed to initialize BLAS support",
+        "Could not create cudnn handle: CUDNN_STATUS_INTERNAL_ERROR",
+        "FAILED_PRECONDITION: DNN library initialization failed. Look at the errors above for more details.",
+    ]:
+        assert ran_out_of_memory(message), message
+    assert not ran_out_of_memory("CUDNN_STATUS_BAD_PARAM. Unable to register cuBLAS factory. Shapes do not match.")
 
 
 def test_times_need_a_unit():
