@@ -54,6 +54,11 @@ class Device:
         return self.gpu.name if self.gpu else cpu_name(self.cores)
 
     @property
+    def visibility(self) -> dict[str, str]:
+        """The environment that keeps a worker to its GPU."""
+        return {VISIBLE_GPUS: self.gpu.id} if self.gpu else {}
+
+    @property
     def workers(self) -> int:
         """With several, one builds and compiles its next trial while the others compute."""
         most = self.most_workers or (_MOST_WORKERS_ON_GPU if self.gpu else _MOST_WORKERS_ON_CPU)

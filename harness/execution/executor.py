@@ -14,14 +14,14 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from harness.core.errors import CallFailedError, InputError
 from harness.core.units import duration
-from harness.execution.devices import VISIBLE_GPUS, Device, this_machine
+from harness.execution.devices import Device, this_machine
 from harness.execution.driver import listed_gpus, unsupported
 from harness.execution.workers import Call, GpuLostError, LostError, NoGpuError, Slot, Workers, run_despite_kills
 from harness.training.engines import Engine, Stage, has_nvidia_driver
 from harness.training.job import SharedClock
 
 DESCRIBE = "harness.execution.devices:describe"
-CONVOLVE = "harness.execution.gpu_probe:convolve"
+CONVOLVE = "harness.training.gpu_probe:convolve"
 # For a new machine, when all have been lost.
 _LONGEST_WAIT = 600.0
 _USE_THE_CPU = "To train on the CPU, pass --device cpu (GPU=0 for make)."
@@ -254,8 +254,7 @@ class LocalExecutor(DevicePool):
         elif engine.device == "auto" and listed_gpus():
             log.warning("This machine has a GPU, but %s cannot use it. %s", engine.main_backend, _why_no_gpu())
         for device in devices:
-            visibility = {VISIBLE_GPUS: device.gpu.id} if device.gpu else engine.visibility
-            new_slot = partial(Workers, visibility, self._time_limit)
+            new_slot = partial(Workers, device.visibility or engine.visibility, self._time_limit)
             self._add(DeviceWorkers(device, stage, new_slot, None if device.gpu else first))
 
 

@@ -49,7 +49,7 @@ def _answer(function: str, arguments: tuple[Any, ...], log: Path, needs_gpu: boo
             os.dup2(file.fileno(), 1)
             os.dup2(file.fileno(), 2)
         imported = _imported(function)
-        if needs_gpu and not _imported("harness.execution.gpu_probe:has_gpu")():
+        if needs_gpu and not _imported("harness.training.gpu_probe:has_gpu")():
             return "no gpu", f"{os.environ['KERAS_BACKEND']} does not find it."
         return "returned", imported(*arguments)
     except (Exception, SystemExit) as error:
