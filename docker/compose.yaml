@@ -9,13 +9,16 @@ x-harness: &harness
   environment:
     HARNESS_DATA: /data
     HARNESS_OFFLINE:
+    HARNESS_WORKERS:
+    CUDA_VISIBLE_DEVICES:
+    XLA_FLAGS:
   # Docker would make a missing folder as root.
   volumes:
     - {type: bind, source: "${HARNESS_DATA:?set it to the folder that holds lidc/ and ptbxl/}", target: /data, read_only: true, bind: {create_host_path: false}}
     - {type: bind, source: ../runs, target: /work/runs, bind: {create_host_path: false}}
     - cache:/cache
-  depends_on:
-    mongodb: {condition: service_healthy}
+  # Started, but not waited for: most commands need no database.
+  depends_on: [mongodb]
   command: [run, smoke]
 
 services:
@@ -36,6 +39,8 @@ services:
 
   mongodb:
     image: mongo:8.0
+    # Turns off the allocator's per-CPU caches, with which MongoDB 8 refuses to start on Linux 6.19 to 7.0.13.
+    environment: {GLIBC_TUNABLES: glibc.pthread.rseq=1}
     ports: ["127.0.0.1:27017:27017"]
     volumes: ["mongodb:/data/db"]
     healthcheck:

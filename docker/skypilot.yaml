@@ -31,19 +31,22 @@ setup: |
   make setup GPU=1 PYTHON="$(python3 -m uv python find --managed-python 3.11)"
   .venv/bin/harness doctor --device gpu
 
+# SkyPilot appends its wait for the bucket's uploads to this script. Outside a subshell, `set -e` or `exec` would skip it.
 run: |
-  set -euo pipefail
-  export HARNESS_CACHE=$HOME/harness-cache
-  mkdir -p "$HARNESS_CACHE"
-  # The prepared arrays travel as one object, so that a new machine need not download 50,000 files again.
-  if [[ -f /bucket/prepared.tar ]]; then
-    tar --extract --file /bucket/prepared.tar --directory "$HARNESS_CACHE"
-  else
-    for task in lung ecg; do
-      .venv/bin/harness data fetch "$task" --data ~/data
-      .venv/bin/harness data prepare "$task" --data ~/data
-    done
-    tar --create --file /bucket/prepared.part --directory "$HARNESS_CACHE" .
-    mv /bucket/prepared.part /bucket/prepared.tar
-  fi
-  exec .venv/bin/harness run paper --device gpu --out /bucket/paper --check
+  (
+    set -euo pipefail
+    export HARNESS_CACHE=$HOME/harness-cache
+    mkdir -p "$HARNESS_CACHE"
+    # The prepared arrays travel as one object, so that a new machine need not download 50,000 files again.
+    if [[ -f /bucket/prepared.tar ]]; then
+      tar --extract --file /bucket/prepared.tar --directory "$HARNESS_CACHE"
+    else
+      for task in lung ecg; do
+        .venv/bin/harness data fetch "$task" --data ~/data
+        .venv/bin/harness data prepare "$task" --data ~/data
+      done
+      tar --create --file /bucket/prepared.part --directory "$HARNESS_CACHE" .
+      mv /bucket/prepared.part /bucket/prepared.tar
+    fi
+    exec .venv/bin/harness run paper --device gpu --out /bucket/paper --check
+  )

@@ -81,6 +81,27 @@ def test_a_gpu_is_passed_in_and_demanded(host):
     assert (host.home / "device").read_text() == "gpu\n"
 
 
+def test_the_libraries_settings_are_passed_in_and_the_hosts_paths_and_secrets_are_not(host):
+    wanted = {
+        "XLA_FLAGS",
+        "JAX_DEFAULT_MATMUL_PRECISION",
+        "TF_CPP_MIN_LOG_LEVEL",
+        "CUDA_DEVICE_ORDER",
+        "HARNESS_WORKERS",
+    }
+    others = {"CUDA_HOME", "TF_VAR_password"}
+    assert host.run("make", "bench", **dict.fromkeys(wanted | others, "1")) == 0
+    assert set(host.arguments()) & (wanted | others) == wanted
+
+
+@pytest.mark.parametrize("code", [0, 1])
+def test_skypilot_gets_to_wait_for_its_uploads_and_learns_the_exit_code(host, write, code):
+    write("check out/.venv/bin/harness", f'#!/bin/sh\n[ "$1" != run ] || exit {code}').chmod(0o755)
+    script = YAML().load(ROOT / "docker/skypilot.yaml")["run"].replace("/bucket", str(host.home))
+    with host.start("bash", "-c", f'{script}\necho "uploads after $?"') as job:
+        assert job.stdout.read() == f"uploads after {code}\n"
+
+
 def test_a_missing_data_folder_is_refused_and_only_a_fetch_may_write_one(host):
     assert host.run("make", "bench", "DATA=~/data") == 2
     assert host.run("make", "cli", "DATA=~/data", "ARGS=data fetch ecg") == 0
@@ -134,6 +155,13 @@ def test_pull_requests_reach_neither_a_gpu_runner_nor_a_secret():
             for step in job["steps"]:
                 assert "${{" not in step.get("run", "")
                 assert "checkout" not in step.get("uses", "") or step["with"]["persist-credentials"] is False
+
+
+def test_mongodb_is_set_up_for_new_kernels_and_no_run_waits_for_it():
+    services = YAML().load(ROOT / "docker/compose.yaml")["services"]
+    for settings in (services["mongodb"]["environment"], CHECKS["jobs"]["tests"]["services"]["mongodb"]["env"]):
+        assert settings["GLIBC_TUNABLES"] == "glibc.pthread.rseq=1"
+    assert "service_healthy" not in str(services)
 
 
 def test_compose_publishes_on_loopback_only():

@@ -23,6 +23,8 @@ jobs:
     services:
       mongodb:
         image: mongo:8.0
+        env:
+          GLIBC_TUNABLES: glibc.pthread.rseq=1 # as in docker/compose.yaml
         ports: ["127.0.0.1:27017:27017"]
     env:
       HARNESS_TEST_MONGODB: mongodb://127.0.0.1:27017
