@@ -11,6 +11,7 @@ from harness import __version__
 from harness.api.calls import ToStderr, user_call
 from harness.cli.data import app as data_app
 from harness.cli.entry import app as entry_app
+from harness.cli.machine import app as machine_app
 from harness.cli.results import app as results_app
 from harness.cli.runs import app as runs_app
 from harness.core.errors import InputError
@@ -22,6 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(runs_app)
+app.add_typer(machine_app)
 app.add_typer(results_app)
 app.add_typer(entry_app, name="entry")
 app.add_typer(data_app, name="data")

@@ -4,7 +4,7 @@ import inspect
 import math
 import os
 import time
-from functools import partial
+from functools import cache, partial
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -113,14 +113,12 @@ class KerasTrainer(Trainer):
         backend, recipe = keras.backend.backend(), settings_of(self.recipe)
         if self.compiled_by_entry:
             recipe |= {"optimizer": "compiled by the entry", "learning_rate": None}
-        return Description(
-            backend,
-            self.model.dtype_policy.name,
-            recipe,
-            self.model.count_params(),
-            gpu=next((name for name, _ in backend_gpus(backend)), None),
-            settings={ONEDNN: os.environ[ONEDNN]} if backend == "tensorflow" and os.environ.get(ONEDNN) else {},
-        )
+        gpu = next((name for name, _ in backend_gpus(backend)), None)
+        settings = {"matmul": _matmul_precision()} if gpu else {}
+        if backend == "tensorflow" and os.environ.get(ONEDNN):
+            settings[ONEDNN] = os.environ[ONEDNN]
+        precision = self.model.dtype_policy.name
+        return Description(backend, precision, recipe, self.model.count_params(), gpu=gpu, settings=settings)
 
     def find_mistake(self, context: TrialContext) -> str | None:
         """Shows the untrained network one batch, to explain the mistakes that Keras reports obscurely or not at all."""
@@ -128,6 +126,14 @@ class KerasTrainer(Trainer):
         # An entry with its own loss and its own `predict` may give any output.
         any_output = self.compiled_by_entry and context.own_predict
         return _wrong_input(context, inputs) or (None if any_output else _wrong_output(self.model, inputs, labels))
+
+
+@cache
+def _matmul_precision() -> str:
+    """Recent GPUs round the operands of float32 products to TF32. Several settings forbid that, so it is tried."""
+    matrix = np.full((256, 256), 1 + 2**-16, np.float32)
+    product = keras.ops.matmul(matrix, np.eye(256, dtype=np.float32))
+    return "float32" if np.array_equal(product, matrix) else "tf32"
 
 
 def _wrong_input(context: TrialContext, inputs: Array) -> str | None:

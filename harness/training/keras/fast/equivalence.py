@@ -13,6 +13,7 @@ import numpy as np
 from harness import __version__
 from harness.core.files import cache_folder, computed_once, digest
 from harness.core.interface import Array
+from harness.training.keras.fast import tuning
 from harness.training.keras.fast.batches import Batch
 from harness.training.keras.fast.program import Logs, Program, State, evaluation_step, keep_rates, state_of, variables
 from harness.training.keras.fast.rewrite import dropouts
@@ -26,8 +27,9 @@ _GRADIENT_TOLERANCE = 0.05
 _FURTHER_ATTEMPTS = 2
 # Of a padded batch. The model as written gets these rows alone.
 _REAL_ROWS = 4
-# The model as written takes one step, so optimising it would take longer than it saves.
-_QUICK_COMPILATION = {
+# These programs take one step, so optimising them would take longer than it saves.
+_NO_AUTOTUNING: dict[str, Any] = {"xla_gpu_autotune_level": 0}
+_QUICK_COMPILATION = _NO_AUTOTUNING | {
     "xla_backend_optimization_level": 0,
     "xla_llvm_disable_expensive_passes": True,
     "xla_cpu_parallel_codegen_split_count": 1,
@@ -58,10 +60,10 @@ def remembered_difference(context: TrialContext, program: Program, batch: Batch,
 
 def difference(program: Program, model: Any, batch: Batch, keep: Array, evaluates: bool = True) -> str | None:
     """The first thing that the two disagree on, if any. The model's variables are left as they are."""
-    on_cpu = jax.default_backend() == "cpu"
     # The rounding of bfloat16, or of a GPU's TF32, would hide a mistake. Otherwise the very program that trains is run.
-    if program.precision != "float32" or not on_cpu:
-        program = Program(program.model, program.pads, "float32", direct=program.direct)
+    if program.precision != "float32" or not tuning.on_cpu():
+        direct, program = program.direct, Program(program.model, program.pads, "float32", **_NO_AUTOTUNING)
+        program.direct = direct
     if program.pads:
         batch = batch._replace(real=max(1, min(_REAL_ROWS, batch.real, batch.size - 1)))
     data = tuple(np.asarray(array)[: batch.real] for array in batch.data())
@@ -92,7 +94,7 @@ def difference(program: Program, model: Any, batch: Batch, keep: Array, evaluate
             wanted = {"outputs": expected_outputs, **expected_logs}, expected_others
             yield from (f"{name} at test time" for name in _values_that_differ(model, found, wanted))
 
-    with nullcontext() if on_cpu else jax.default_matmul_precision("highest"):
+    with nullcontext() if tuning.on_cpu() else jax.default_matmul_precision("highest"):
         for seed, as_written in enumerate(references):
             if not (first := next(differences(as_written, _revealing_state(model, seed)), None)):
                 break

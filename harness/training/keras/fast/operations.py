@@ -20,25 +20,30 @@ _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def matmul(left: Tensor, right: Tensor, precision: str) -> Tensor:
-    """Operands are rounded to `precision`, in the gradient too. Sums and results stay float32."""
-    return _matmul_forward(left, right, precision)[0]
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def matmul(left: Tensor, right: Tensor, precision: str, tf32: bool = True) -> Tensor:
+    """Operands are rounded to `precision`, in the gradient too. Sums and results stay float32.
+
+    With `tf32`, a GPU may round float32 operands further, as it does for Keras' own layers.
+    """
+    return _matmul_forward(left, right, precision, tf32)[0]
 
 
-def _matmul_forward(left: Tensor, right: Tensor, precision: str) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+def _matmul_forward(left: Tensor, right: Tensor, precision: str, tf32: bool) -> tuple[Tensor, tuple[Tensor, Tensor]]:
     left, right = left.astype(precision), right.astype(precision)
-    return _product(left, right), (left, right)
+    return _product(left, right, tf32), (left, right)
 
 
-def _matmul_backward(precision: str, operands: tuple[Tensor, Tensor], gradient: Tensor) -> tuple[Tensor, Tensor]:
+def _matmul_backward(
+    precision: str, tf32: bool, operands: tuple[Tensor, Tensor], gradient: Tensor
+) -> tuple[Tensor, ...]:
     left, right = operands
     gradient = gradient.astype(precision)
-    return _product(gradient, right.mT), _product(left.mT, gradient)
+    return _product(gradient, right.mT, tf32), _product(left.mT, gradient, tf32)
 
 
-def _product(left: Tensor, right: Tensor) -> Tensor:
-    return jnp.matmul(left, right, preferred_element_type=jnp.float32)
+def _product(left: Tensor, right: Tensor, tf32: bool) -> Tensor:
+    return jnp.matmul(left, right, precision=None if tf32 else "highest", preferred_element_type=jnp.float32)
 
 
 matmul.defvjp(_matmul_forward, _matmul_backward)
@@ -86,10 +91,11 @@ def _by_spectra(tiles: Tensor, kernel: Tensor, precision: str) -> Tensor:
     batch, count, tile, channels = tiles.shape
     taps, _, filters = kernel.shape
     of_tile, of_kernel, back = _transforms(tile, taps)
-    spectra = matmul(of_tile, jnp.moveaxis(tiles, 2, 0).reshape(tile, -1), precision)
-    response = matmul(of_kernel, kernel.reshape(taps, -1), precision)
+    # In TF32, each transform would add as much error as a whole direct convolution has.
+    spectra = matmul(of_tile, jnp.moveaxis(tiles, 2, 0).reshape(tile, -1), precision, False)
+    response = matmul(of_kernel, kernel.reshape(taps, -1), precision, False)
     mixed = matmul(spectra.reshape(-1, batch * count, channels), response.reshape(-1, channels, filters), precision)
-    steps = matmul(back, mixed.reshape(len(mixed), -1), precision)
+    steps = matmul(back, mixed.reshape(len(mixed), -1), precision, False)
     return jnp.moveaxis(steps.reshape(-1, batch, count, filters), 0, 2).reshape(batch, -1, filters)
 
 
@@ -178,7 +184,7 @@ def dropout(x: Tensor, keep: Tensor, seed: Tensor) -> Tensor:
 
 
 def threefry(seed: Tensor, counts: Tensor) -> Tensor:
-    """JAX's random bits at these flat indices. On a CPU, JAX's own function makes a pass through memory for every four rounds."""
+    """JAX's random bits at these flat indices. On a CPU, its own function passes through memory five times."""
     keys = seed[0], seed[1], seed[0] ^ seed[1] ^ _PARITY
     left, right = keys[0], counts + keys[1]
     for done in range(1, 21):

@@ -76,12 +76,12 @@ class Program:
     One call of the device takes up to `steps` training steps. Set `direct` before the first one.
     """
 
-    def __init__(self, model: Any, pads: bool, precision: str, steps: int = 1, direct: bool = False) -> None:
-        self.model, self.pads, self.precision, self.steps, self.direct = model, pads, precision, steps, direct
+    def __init__(self, model: Any, pads: bool, precision: str, steps: int = 1, **compiler_options: Any) -> None:
+        self.model, self.pads, self.precision, self.steps, self.direct = model, pads, precision, steps, False
         self.blocks, self.dropouts = find_blocks(model), dropouts(model)
         self.capacities = (0,) * len(self.blocks)
-        self._train = jax.jit(self._train_steps, donate_argnums=0, static_argnums=3)
-        self._test = jax.jit(self._test_step, static_argnums=2)
+        self._train = jax.jit(self._train_steps, donate_argnums=0, static_argnums=3, compiler_options=compiler_options)
+        self._test = jax.jit(self._test_step, static_argnums=2, compiler_options=compiler_options)
 
     def reserve(self, places: Array, batch_size: int) -> None:
         """Room in the stem for nearly any batch of these samples, since more room means compiling again."""

@@ -234,7 +234,9 @@ class FastTrainer(KerasTrainer):
     def describe(self) -> Description:
         assert self._trial
         described, precision = super().describe(), self._trial.program.precision
-        return replace(described, engine="fast", precision=precision, settings=described.settings | self._trial.settings)
+        return replace(
+            described, engine="fast", precision=precision, settings=described.settings | self._trial.settings
+        )
 
     def shape(self, context: TrialContext) -> Shape | None:
         if context.has_own_inputs or context.own_predict or context.augment or self.compiled_by_entry:

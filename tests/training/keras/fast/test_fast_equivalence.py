@@ -10,8 +10,8 @@ from keras import layers
 
 from harness.core.errors import CallFailedError
 from harness.training.keras.fast import rewrite
-from harness.training.keras.fast.equivalence import difference
 from harness.training.keras.fast.batches import Batch
+from harness.training.keras.fast.equivalence import difference
 from harness.training.keras.fast.program import Program, keep_rates, state_of
 from harness.training.keras.fast.trainer import build_model
 
