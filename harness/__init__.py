@@ -1,14 +1,15 @@
 """A benchmark harness for clinical machine learning.
 
 `load` gives a track's folds as arrays, `score` scores predictions made on them, `run` trains a matrix of entries, and
-`results` opens a leaderboard or a run as DataFrames. Bad input raises `InputError`. Entries import `Recipe` and their
-other types from here too.
+`results` opens a leaderboard or a run as DataFrames. `pack` and `unpack` carry data to an offline machine. Bad input
+raises `InputError`. Entries import `Recipe` and their other types from here too.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from harness.api.datasets import pack, unpack
     from harness.api.folds import Fold, Folds, Part, load
     from harness.api.leaderboards import Results, results
     from harness.api.runs import Run, run
@@ -31,13 +32,16 @@ __all__ = [
     "Score",
     "TaskInfo",
     "load",
+    "pack",
     "results",
     "run",
     "score",
+    "unpack",
 ]
 
 # Each name is imported when it is first used, so that commands and workers load only what they need.
 _NAMES_BY_MODULE = {
+    "api.datasets": ("pack", "unpack"),
     "api.folds": ("Fold", "Folds", "Part", "load"),
     "api.leaderboards": ("Results", "results"),
     "api.runs": ("Run", "run"),

@@ -10,6 +10,7 @@ from typer.core import TyperCommand
 
 from harness.cli.options import Data, Json, show
 from harness.core.errors import InputError, some
+from harness.core.units import PART_SIZE, size_of
 
 if TYPE_CHECKING:
     from harness.api.datasets import Identity
@@ -83,6 +84,36 @@ def prepare(
 
     found = datasets.prepare(task, source, data, partial, rule)
     show(asdict(found), _headline(found), as_json)
+
+
+@app.command(cls=_HidesExtraArguments)
+def pack(
+    task: TaskName,
+    to: Annotated[str, Option(metavar="DIR", help="The folder to write to. Both tasks can share one.")],
+    part_size: Annotated[str, Option(metavar="SIZE", help="The most that a part may take.")] = PART_SIZE,
+    source: From = None,
+    data: Data = None,
+    as_json: Json = False,
+) -> None:
+    """Write the prepared data as compressed, checksummed parts, to carry to an offline machine."""
+    from harness.api import datasets
+
+    done = datasets.pack(task, to, part_size, data, source)
+    parts = f"{len(done.parts):,} part{'s' if len(done.parts) > 1 else ''}"
+    show(asdict(done), f"{_headline(done)}\nPacked into {to}: {size_of(done.bytes)} in {parts}.", as_json)
+
+
+@app.command()
+def unpack(
+    folder: Annotated[str, Argument(metavar="DIR", help="A folder that `pack` wrote, or one manifest in it.")],
+    as_json: Json = False,
+) -> None:
+    """Check the packs in a folder, and put their data into the cache for later runs."""
+    from harness.api import datasets
+
+    packs = datasets.unpack(folder)
+    answer = {"fingerprint": " ".join(pack.fingerprint for pack in packs), "packs": [asdict(pack) for pack in packs]}
+    show(answer, "\n".join(f"{pack.task}: {_headline(pack)}" for pack in packs), as_json)
 
 
 @app.command(cls=_HidesExtraArguments)

@@ -71,6 +71,14 @@ class Prepared:
         """The folder of the folds that were drawn for it. Only a cohort selected by a rule has one."""
         return own if (own := self.folder / "folds").exists() else None
 
+    @property
+    def tables(self) -> Path:
+        """The folder of the task's tables of metadata. Only data that came in a pack has one."""
+        return self.folder / "tables"
+
+    def fingerprinted_files(self) -> list[Path]:
+        return [path for pattern in ("ids.json", "folds/*.csv", "*.npy") for path in sorted(self.folder.glob(pattern))]
+
     @cached_property
     def ids(self) -> "pd.Index[str]":
         return pd.Index(json.loads((self.folder / "ids.json").read_bytes()), dtype=str)

@@ -150,6 +150,10 @@ class Task(ABC):
         """What is known of the samples without a diagnosis, by id. Their files may be in any of the `sources`."""
         return pd.DataFrame(index=ids)
 
+    def tables(self, sources: Sequence[Path]) -> list[Path]:
+        """The files that `metadata` reads, which a pack takes along. Raises InputError if no source has them."""
+        return []
+
     def balance(self, inputs: Array, labels: Array, copies: tuple[int, ...]) -> tuple[Array, Array]:
         """Training data with classes evened out, for a recipe that asks for it."""
         raise ValueError(f"The {self.name} task has no balancing: leave `balance` out of the recipe.")

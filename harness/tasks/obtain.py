@@ -9,7 +9,15 @@ from harness.core.errors import InputError
 from harness.core.files import cache_folder, visible_files
 from harness.data.prepared import Prepared
 from harness.tasks.base import Task
-from harness.tasks.preparation import prepare, prepare_again, prepared_from, prepared_last, rule_of
+from harness.tasks.preparation import (
+    latest_folder,
+    prepare,
+    prepare_again,
+    prepared_from,
+    prepared_last,
+    rule_of,
+    unpacked_last,
+)
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +44,20 @@ def source_in(task: Task, data: Path | None) -> Path:
 
 def find_prepared(task: Task, data: Path | None) -> Prepared | None:
     """What a run would use without reading anything: from `data`, or else the last one prepared."""
-    return prepared_last(task) if data is None else prepared_from(task, source_in(task, data))
+    if data is None:
+        return prepared_last(task)
+    folder = source_in(task, data)
+    return unpacked_for(task, folder) or prepared_from(task, folder)
+
+
+def unpacked_for(task: Task, folder: Path) -> Prepared | None:
+    """Unpacked data stands in for a folder that is absent or empty, such as a container's /data."""
+    return None if any(visible_files(folder)) else unpacked_last(task)
+
+
+def table_sources(task: Task, prepared: Prepared, data: Path | None) -> list[Path]:
+    """Where the tables of metadata that go with the prepared data may be."""
+    return [folder.absolute() for folder in (source_in(task, data), latest_folder(task), prepared.tables) if folder]
 
 
 def obtain(task: Task, data: Path | None) -> Prepared:

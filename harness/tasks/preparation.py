@@ -41,9 +41,29 @@ def prepare(task: Task, source: DataSource, partial: bool = False, rule: str = "
     if folder:
         note = _Note(state=state, rule=rule, fingerprint=prepared.fingerprint)
         cache_put(_notes_folder(task), folder, note.model_dump())
-    cache_put(_notes_folder(task), "latest folder", folder)
-    write_atomically(cache_folder() / task.name / "latest", prepared.fingerprint)
+    _use(task, prepared, folder)
     return prepared
+
+
+def use_unpacked(task: Task, prepared: Prepared) -> None:
+    """Makes data that came in a pack what later runs use."""
+    cache_put(_notes_folder(task), "latest pack", prepared.fingerprint)
+    _use(task, prepared, None)
+
+
+def unpacked_last(task: Task) -> Prepared | None:
+    """The data of the last pack, unless other data has been prepared since."""
+    fingerprint = cache_get(_notes_folder(task), "latest pack")
+    return prepared_last(task) if fingerprint == text_or_empty(_latest(task)) else None
+
+
+def _use(task: Task, prepared: Prepared, folder: str | None) -> None:
+    cache_put(_notes_folder(task), "latest folder", folder)
+    write_atomically(_latest(task), prepared.fingerprint)
+
+
+def _latest(task: Task) -> Path:
+    return cache_folder() / task.name / "latest"
 
 
 def prepare_again(task: Task, folder: Path | None = None) -> Prepared | None:
@@ -78,7 +98,7 @@ def rule_of(task: Task, folder: Path) -> str:
 
 
 def prepared_last(task: Task) -> Prepared | None:
-    return _existing(task, text_or_empty(cache_folder() / task.name / "latest"))
+    return _existing(task, text_or_empty(_latest(task)))
 
 
 def prepare_synthetic(task: Task) -> tuple[Prepared, Path]:

@@ -74,8 +74,11 @@ class EcgTask(Task):
         return np.asarray(arrays["signals"][rows])
 
     def metadata(self, ids: "pd.Index[str]", arrays: Mapping[str, Array], sources: Sequence[Path]) -> pd.DataFrame:
+        return read_metadata(self.tables(sources)[0].parent)
+
+    def tables(self, sources: Sequence[Path]) -> list[Path]:
         for folder in (folder for source in sources for folder in copies_in(source)):
-            return read_metadata(folder)
+            return [folder / DATABASE]
         raise InputError(f"Age and sex are read from {DATABASE}. Give `data` the folder that holds {self.folder}/.")
 
     def input_shape(self, axes: Values) -> tuple[int, ...]:
