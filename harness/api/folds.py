@@ -17,8 +17,8 @@ from harness.data.splits import Split
 from harness.experiments.data import open_track
 from harness.tasks import get_task, get_track
 from harness.tasks.base import Task
-from harness.tasks.obtain import source_in
-from harness.tasks.preparation import latest_folder, prepare_synthetic
+from harness.tasks.obtain import table_sources
+from harness.tasks.preparation import prepare_synthetic
 
 _BLOCK = 1024
 
@@ -208,14 +208,15 @@ def load(track: str, data: PathLike | None = None, *, synthetic: bool = False, *
         values = _chosen_axes(task, axes)
         opened = open_track(chosen, synthetic, folder, may_read=True)
         splits = [split for search in opened.search_folds for split in search.evaluation]
-        shared = _Data(Prepared(task.name, opened.fingerprint), values, _sources(task, synthetic, folder))
+        prepared = Prepared(task.name, opened.fingerprint)
+        shared = _Data(prepared, values, _sources(task, prepared, synthetic, folder))
         return Folds(chosen.name, shared, splits)
 
 
-def _sources(task: Task, synthetic: bool, data: Path | None) -> list[Path]:
+def _sources(task: Task, prepared: Prepared, synthetic: bool, data: Path | None) -> list[Path]:
     if synthetic:
         return [prepare_synthetic(task)[1].with_name(task.folder)]
-    return [folder.absolute() for folder in (source_in(task, data), latest_folder(task)) if folder]
+    return table_sources(task, prepared, data)
 
 
 def _chosen_axes(task: Task, given: Mapping[str, Value]) -> Values:
