@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import requests
 import tenacity
@@ -30,6 +30,7 @@ _TIMEOUT_SECONDS = (15, 60)
 _GIVE_UP_AFTER = 16
 _SECONDS_BETWEEN_LINES = 10
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -38,6 +39,17 @@ class RemoteFile(NamedTuple):
     path: Path
     # Raises if the bytes are not the file's.
     check: Callable[[bytes], object]
+
+    def __str__(self) -> str:
+        return self.url
+
+    @property
+    def is_intact(self) -> bool:
+        try:
+            self.check(self.path.read_bytes())
+        except Exception:
+            return False
+        return True
 
 
 class _TransientError(Exception):
@@ -48,8 +60,12 @@ class _TransientError(Exception):
         self.least_wait = least_wait
 
 
-class _RefusedError(Exception):
-    pass
+class RefusedError(Exception):
+    """A failure that another attempt would meet too."""
+
+
+class RangeIgnoredError(Exception):
+    """The server sent a whole file when it was asked for the start."""
 
 
 class _NameTakenError(Exception):
@@ -72,11 +88,12 @@ class Downloads:
 
     def get_all(self, files: Sequence[RemoteFile], connections: int = 1, refresh: bool = False) -> None:
         """Files that are already there and pass their check are kept, unless `refresh`."""
-        lacking = [file for file in files if refresh or not _is_intact(file)]
+        lacking = [file for file in files if refresh or not file.is_intact]
         # Names that are taken come first, so that a clash stops the fetch before the bulk of its work.
         taken = {file.path for file in lacking if os.path.lexists(file.path)}
-        self._download([file for file in lacking if file.path in taken], connections)
-        self._download([file for file in lacking if file.path not in taken], connections)
+        for is_taken in (True, False):
+            chosen = [file for file in lacking if (file.path in taken) == is_taken]
+            raise_failures(self.try_each(chosen, self._download, connections, "files"))
 
     def put_all(self, readers: Mapping[Path, Callable[[], bytes]]) -> None:
         """Writes files that came in an archive: all, or none if a name clashes."""
@@ -84,22 +101,46 @@ class Downloads:
         for path, read in readers.items():
             self._put(path, read())
 
-    def _download(self, lacking: Sequence[RemoteFile], connections: int) -> None:
+    def read(self, url: str, parse: Callable[[bytes], T], first_bytes: int | None = None) -> T:
+        """What `parse` makes of a file, or of its start, within `try_each`. If it raises, the file is fetched again."""
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_TransientError),
+            stop=tenacity.stop_after_attempt(_ATTEMPTS) | tenacity.stop_when_event_set(self._stop),
+            wait=_back_off,
+            sleep=tenacity.nap.sleep_using_event(self._stop),
+            reraise=True,
+        )
+        return retrying(self._get, url, parse, first_bytes)
+
+    def try_each(self, items: Sequence[T], work: Callable[[T], object], connections: int, what: str) -> list[str]:
+        """Works on the items in parallel, and returns a line for each that failed. A name clash raises."""
+
+        def attempt(item: T) -> Exception | None:
+            try:
+                work(item)
+            except (_TransientError, RefusedError, _NameTakenError) as error:
+                # Its traceback would keep the response in memory.
+                return type(error)(str(error))
+            except RangeIgnoredError:
+                self._stop.set()
+                raise
+            return None
+
         failures, clashes, in_a_row = [], [], 0
         started = logged_at = time.monotonic()
         with ThreadPoolExecutor(connections) as pool:
             try:
-                for done, (file, error) in enumerate(zip(lacking, pool.map(self._try, lacking), strict=True), 1):
+                for done, (item, error) in enumerate(zip(items, pool.map(attempt, items), strict=True), 1):
                     if isinstance(error, _NameTakenError):
-                        clashes.append(file.path)
+                        clashes.append(Path(str(error)))
                     elif error:
-                        failures.append(f"{file.url}: {error}")
+                        failures.append(f"{item}: {error}")
                     in_a_row = in_a_row + 1 if isinstance(error, _TransientError) else 0
                     if in_a_row == _GIVE_UP_AFTER or len(clashes) == _GIVE_UP_AFTER:
                         break
                     if (now := time.monotonic()) - logged_at > _SECONDS_BETWEEN_LINES:
-                        left = duration((now - started) * (len(lacking) - done) / done)
-                        log.info("%s of %s files, about %s left", f"{done:,}", f"{len(lacking):,}", left)
+                        left = duration((now - started) * (len(items) - done) / done)
+                        log.info("%s of %s %s, about %s left", f"{done:,}", f"{len(items):,}", what, left)
                         logged_at = now
             finally:
                 # Ctrl-C should not have to wait out a back-off, or the files not yet begun.
@@ -107,12 +148,15 @@ class Downloads:
                 pool.shutdown(cancel_futures=True)
                 self._stop.clear()
         self._refuse(clashes)
-        if failures:
-            listing = some(failures, most=20, separator="\n  ")
-            raise InputError(
-                "These files could not be downloaded. Run the command again to resume, or use a mirror, "
-                f"as docs/downloads.md describes:\n  {listing}"
-            )
+        return failures
+
+    def _download(self, file: RemoteFile) -> None:
+        def checked(content: bytes) -> bytes:
+            file.check(content)
+            return content
+
+        self._put(file.path, self.read(file.url, checked))
+        self.downloaded.append(file.path)
 
     def _refuse(self, clashes: Sequence[Path]) -> None:
         if clashes:
@@ -127,37 +171,22 @@ class Downloads:
             return
         if not _is_free(path, content):
             if not self._replace:
-                raise _NameTakenError
+                raise _NameTakenError(path)
             kept = self._replaced / path.relative_to(self.folder)
             log.info("%s is not the published file. It moves to %s.", path, kept)
             kept.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(path, kept)
         write_atomically(path, content)
 
-    def _try(self, file: RemoteFile) -> Exception | None:
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_TransientError),
-            stop=tenacity.stop_after_attempt(_ATTEMPTS) | tenacity.stop_when_event_set(self._stop),
-            wait=_back_off,
-            sleep=tenacity.nap.sleep_using_event(self._stop),
-            reraise=True,
-        )
-        try:
-            self._put(file.path, retrying(self._get, file))
-        except (_TransientError, _RefusedError, _NameTakenError) as error:
-            # Its traceback would keep the response in memory.
-            return type(error)(str(error))
-        self.downloaded.append(file.path)
-        return None
-
-    def _get(self, file: RemoteFile) -> bytes:
+    def _get(self, url: str, parse: Callable[[bytes], T], first_bytes: int | None) -> T:
         if self._stop.is_set():
-            raise _RefusedError("stopped")
+            raise RefusedError("stopped")
         if not hasattr(self._local, "session"):
             self._local.session = requests.Session()
             self._local.session.headers["User-Agent"] = f"clinical-harness/{__version__}"
+        headers = {"Range": f"bytes=0-{first_bytes - 1}"} if first_bytes else {}
         try:
-            response = self._local.session.get(file.url, timeout=_TIMEOUT_SECONDS)
+            response = self._local.session.get(url, headers=headers, timeout=_TIMEOUT_SECONDS)
         except requests.RequestException as error:
             raise _TransientError(f"the connection failed ({type(error).__name__})") from error
         status = f"HTTP {response.status_code} {response.reason}"
@@ -167,13 +196,24 @@ class Downloads:
                 asked = Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
             raise _TransientError(status, asked)
         if not response.ok:
-            raise _RefusedError(status)
+            raise RefusedError(status)
+        page = "the server sent a web page instead" if "html" in response.headers.get("Content-Type", "") else None
+        if first_bytes and page:
+            raise _TransientError(page)
+        if first_bytes and len(response.content) > first_bytes:
+            raise RangeIgnoredError
         try:
-            file.check(response.content)
+            return parse(response.content)
         except Exception as error:  # Parsers raise all kinds on damaged bytes.
-            is_page = "html" in response.headers.get("Content-Type", "")
-            raise _TransientError("the server sent a web page instead" if is_page else str(error)) from error
-        return response.content
+            raise _TransientError(page or str(error)) from error
+
+
+def raise_failures(failures: Sequence[str]) -> None:
+    if failures:
+        raise InputError(
+            "These files could not be downloaded. Run the command again to resume, or use a mirror, "
+            "as docs/downloads.md describes:\n  " + some(failures, most=20, separator="\n  ")
+        )
 
 
 def web_address(text: str) -> str:
@@ -191,14 +231,6 @@ def _is_free(path: Path, content: bytes) -> bool:
         return not os.path.lexists(path)
     present = path.read_bytes()
     return present == content if path.is_symlink() else content.startswith(present)
-
-
-def _is_intact(file: RemoteFile) -> bool:
-    try:
-        file.check(file.path.read_bytes())
-    except Exception:
-        return False
-    return True
 
 
 def _back_off(state: tenacity.RetryCallState) -> float:

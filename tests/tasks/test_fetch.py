@@ -2,11 +2,14 @@
 
 import hashlib
 import io
+import re
 import shutil
 import threading
+import uuid
 import zipfile
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
 
 import pydicom
 import pytest
@@ -15,13 +18,16 @@ import tenacity
 from harness.core.errors import InputError
 from harness.data import downloads
 from harness.tasks import get_task
-from harness.tasks.lung import cohort
+from harness.tasks.lung import cohort, idc
+from harness.tasks.lung import fetch as lung_fetch
 from harness.tasks.obtain import fetch, obtain
 from harness.tasks.preparation import prepare
 
 ECG, LUNG = get_task("ecg"), get_task("lung")
 RECORD = "/ecg/records100/00000/0000{}_lr.dat"
 ARCHIVE = "/lung/LIDC-XML-only.zip"
+# The folder of LIDC-IDRI-0003's scan, by idc-index.
+SERIES = "6949b1e0-7a1c-416b-87f6-d682398c8e1b"
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -30,14 +36,21 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.asked.append(self.path)
-        faults, body = self.server.faults[self.path], self.server.files.get(self.path)
+        faults, body = self.server.faults[self.path], self.listing() or self.server.files.get(self.path)
         fault = faults.pop(0) if faults else None
         status = fault if isinstance(fault, int) else 404 if body is None else 200
         if fault == "page" or status != 200:
             body = b"<!DOCTYPE html><html>Down for maintenance</html>"
         elif fault == "wrong":
             body = body[:-1000] + bytes(500)
-        self.send_response(status)
+        size, span = len(body), re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        if span and status == 200 and fault not in ("page", "whole"):
+            body = body[int(span[1]) : int(span[2]) + 1]
+            self.send_response(206)
+            self.send_header("Content-Range", f"bytes {span[1]}-{int(span[1]) + len(body) - 1}/{size}")
+        else:
+            self.send_response(status)
+        self.server.sent.append((self.path, len(body)))
         self.send_header("Content-Type", "text/html" if body.startswith(b"<!DOCTYPE") else "application/octet-stream")
         self.send_header("Content-Length", str(len(body)))
         if status == 429:
@@ -45,6 +58,24 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body[: len(body) // 2] if fault == "cut" else body)
         self.close_connection = fault == "cut"
+
+    def listing(self):
+        """S3's ListObjectsV2 of what is under /idc/, with 7 keys a page in place of 1,000."""
+        address = urlsplit(self.path)
+        query = dict(parse_qsl(address.query))
+        if address.path != "/idc/" or query.get("list-type") != "2":
+            return None
+        after = query.get("continuation-token", "").removeprefix("+/=")
+        keys = sorted(path[5:] for path in self.server.files if path.startswith(f"/idc/{query['prefix']}"))
+        keys = [key for key in keys if key > after]
+        token = f"<NextContinuationToken>+/={keys[6]}</NextContinuationToken>" if keys[7:] else ""
+        rows = (f"<Key>{key}</Key><Size>{len(self.server.files[f'/idc/{key}'])}</Size>" for key in keys[:7])
+        return (
+            '<?xml version="1.0" encoding="UTF-8"?>\n<ListBucketResult xmlns="http://s3.amazonaws.com/doc/2006-03-01/">'
+            f"<Name>idc-open-data</Name><Prefix>{query['prefix']}</Prefix>{token}<KeyCount>{len(keys[:7])}</KeyCount>"
+            f"<MaxKeys>7</MaxKeys><IsTruncated>{'true' if token else 'false'}</IsTruncated>"
+            f"{''.join(f'<Contents>{row}</Contents>' for row in rows)}</ListBucketResult>"
+        ).encode()
 
     def log_message(self, *_):
         pass
@@ -57,10 +88,12 @@ def server(monkeypatch, empty_cache):
         running.server_bind()
         running.server_activate()
         running.files, running.faults, running.asked, running.waits = {}, defaultdict(list), [], []
+        running.sent = []
         running.url = f"http://127.0.0.1:{running.server_port}"
         monkeypatch.setenv("HARNESS_MIRROR_ECG", f"{running.url}/ecg/")
         monkeypatch.setenv("HARNESS_MIRROR_LUNG", f"{running.url}/lung")
         monkeypatch.setenv("HARNESS_NBIA_API", f"{running.url}/nbia")
+        monkeypatch.setattr(idc, "BUCKET", f"{running.url}/idc")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.delenv("HARNESS_OFFLINE")
         monkeypatch.setattr(tenacity.nap, "sleep_using_event", lambda _: running.waits.append)
@@ -234,6 +267,61 @@ def test_a_copy_put_in_after_a_failed_download_is_used(server, tcia, real, tmp_p
         obtain(LUNG, tmp_path)
     shutil.copytree(real("lidc/dicom"), tmp_path / "lidc" / "mine")
     assert len(obtain(LUNG, tmp_path).ids) == 2
+
+
+@pytest.fixture
+def bucket(server, tcia, monkeypatch):
+    """Moves the scan to IDC's bucket, and leaves the routes at their defaults. Returns the files that are needed."""
+    monkeypatch.delenv("HARNESS_NBIA_API")
+    monkeypatch.delenv("HARNESS_MIRROR_LUNG")
+    monkeypatch.setattr(lung_fetch, "_PUBLISHER", f"{server.url}/lung")
+    images = [path for path in server.files if path.startswith("/nbia")]
+    moved = {path: f"/idc/{SERIES}/{uuid.uuid5(uuid.NAMESPACE_URL, path)}.dcm" for path in images}
+    server.files = {moved.get(path, path): body for path, body in server.files.items()}
+    server.files |= {f"/idc/{SERIES}/": b"", f"/idc/{SERIES}/0.dcm": b"damaged, but not needed"}
+    return sorted(moved[path] for path in tcia)
+
+
+def test_idc_sends_only_the_cohorts_slices_and_the_size_is_told(command, server, bucket, real, tmp_path):
+    server.files[f"/idc/{SERIES}/z.dcm"] = b"after the last one that is needed"
+    server.faults[f"/idc/?list-type=2&prefix={SERIES}%2F"] = ["page", 503, "cut"]
+    for path, faults in zip(bucket, [["cut"], ["page"], [503, None, "wrong"]], strict=False):
+        server.faults[path] = faults
+    answer = command("data", "fetch", "lung", "--data", "new")
+    assert f"{len(bucket)} slices ({len(bucket) * 0.5265:.3g} MB) of 1 series (73.7 MB)" in answer["stderr"]
+    assert {path for path, size in server.sent if size > 2048} == {ARCHIVE, *bucket}
+    assert f"/idc/{SERIES}/z.dcm" not in server.asked
+    assert obtain(LUNG, tmp_path / "new") == prepare(LUNG, real("lidc/solid-nodules"))
+    server.asked.clear()
+    assert fetch(LUNG, tmp_path / "new" / "lidc") == 0 and not server.asked
+
+
+def test_a_search_of_idc_resumes_and_names_what_is_not_there(server, bucket, tmp_path):
+    server.faults[bucket[2]] = [500] * 6
+    with pytest.raises(InputError, match=f"{SERIES}/: HTTP 500"):
+        fetch(LUNG, tmp_path / "new")
+    last = server.files.pop(bucket[-1])
+    with pytest.raises(InputError, match=f"no file there is image {pydicom.dcmread(io.BytesIO(last)).SOPInstanceUID}"):
+        fetch(LUNG, tmp_path / "new")
+    server.files[bucket[-1]] = last
+    assert fetch(LUNG, tmp_path / "new") == 1
+    # Once for the header, and once for the slice.
+    assert server.asked.count(bucket[0]) == server.asked.count(bucket[-1]) == 2
+
+
+def test_whole_series_are_not_downloaded_from_a_server_that_ignores_ranges(server, bucket, tmp_path, monkeypatch):
+    monkeypatch.setenv("HARNESS_MIRROR_LUNG", f"{server.url}/lung")
+    monkeypatch.setenv("HARNESS_IDC_BUCKET", f"{server.url}/idc/")
+    server.faults = defaultdict(lambda: ["whole"])
+    with pytest.raises(InputError, match=r"would then take up to 73\.7 MB"):
+        fetch(LUNG, tmp_path / "new")
+    assert sum(size > 2048 for path, size in server.sent if path != ARCHIVE) == 1
+
+
+def test_idc_has_every_series_of_the_cohort():
+    table = idc.series_table()
+    assert len(table) == table["crdc_series_uuid"].nunique() == 1018
+    assert set(cohort.thesis_list()["series_uid"]) <= set(table.index)
 
 
 @pytest.mark.slow

@@ -31,6 +31,7 @@ class LungTask(Task):
         "Licence: CC BY 3.0. Please cite:\n"
         "  Armato et al. (2015), Data from LIDC-IDRI, The Cancer Imaging Archive, doi:10.7937/K9/TCIA.2015.LO9QL9SX\n"
         "  Armato et al. (2011), Medical Physics 38:915, doi:10.1118/1.3528204\n"
+        "  Fedorov et al. (2023), on the Imaging Data Commons, RadioGraphics, doi:10.1148/rg.230180\n"
         "  and acknowledge the National Cancer Institute and the Foundation for the National Institutes of Health"
     )
     axes = MappingProxyType({"strategy": STRATEGIES, "slices": (5, 6, 7)})

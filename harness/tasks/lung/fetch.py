@@ -8,14 +8,14 @@ from pathlib import Path, PurePosixPath
 from zipfile import ZipFile
 
 from harness.core.errors import InputError, some
-from harness.data.downloads import Downloads, RemoteFile, web_address
+from harness.data.downloads import Downloads, RemoteFile, raise_failures, web_address
+from harness.tasks.lung import idc
 from harness.tasks.lung.cohort import read_cohort
 from harness.tasks.lung.sources import DamagedNoduleError, IncompleteNoduleError, rows_of
 from harness.tasks.lung.sources.images import grey_of_dicom
 
 _ANNOTATIONS = "LIDC-XML-only.zip"
 _PUBLISHER = "https://www.cancerimagingarchive.net/wp-content/uploads"
-_NBIA_API = "https://nbia.cancerimagingarchive.net/nbia-api/services/v4"
 _CONNECTIONS = 8
 # The real annotations unpack to 0.2 GB.
 _MOST_UNPACKED_BYTES = 2**30
@@ -23,23 +23,30 @@ _UID = re.compile(r"\d+(\.\d+)+")
 
 
 def fetch_slices(downloads: Downloads, rule: str) -> None:
-    api = os.environ.get("HARNESS_NBIA_API") or (None if downloads.mirror else _NBIA_API)
-    api = web_address(api) if api else None
+    api = os.environ.get("HARNESS_NBIA_API")
+    bucket = os.environ.get("HARNESS_IDC_BUCKET") or (None if downloads.mirror else idc.BUCKET)
+    api, bucket = (web_address(address) if address else None for address in (api, bucket))
     # A rule can only tell which series it needs from all the annotations.
     needs = None if rule else _NeededImages(downloads.folder, rule)
     if not needs or needs.unannotated:
         _fetch_annotations(downloads)
         needs = _NeededImages(downloads.folder, rule)
-    files = []
+    files = {}
     for (series, image), present in needs.images.items():
         # They come from a downloaded file, and go into a path and a query.
         if not (_UID.fullmatch(series) and _UID.fullmatch(image)):
             raise InputError(f"The annotations of series {series} name an image '{image}', which is not a UID.")
         name = f"images/{series}/{image}.dcm"
         query = f"getSingleImage?SeriesInstanceUID={series}&SOPInstanceUID={image}"
-        url = f"{api}/{query}" if api else f"{downloads.mirror}/{name}"
-        files.append(RemoteFile(url, present or downloads.folder / name, partial(grey_of_dicom, uid=image)))
-    downloads.get_all(files, _CONNECTIONS)
+        # An address in the bucket is known only once it has been searched.
+        url = f"{api}/{query}" if api else "" if bucket else f"{downloads.mirror}/{name}"
+        files[series, image] = RemoteFile(url, present or downloads.folder / name, partial(grey_of_dicom, uid=image))
+    if api or not bucket:
+        downloads.get_all(list(files.values()), _CONNECTIONS)
+    elif lacking := {uids: file for uids, file in files.items() if not file.is_intact}:
+        located, failures = idc.locate(downloads, bucket, lacking)
+        downloads.get_all(located, _CONNECTIONS)
+        raise_failures(failures)
     if needs.unannotated:
         raise InputError(
             f"{len(needs.unannotated):,} nodules have no intact annotations in {downloads.folder}, so their images are "

@@ -9,9 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pydicom.errors import InvalidDicomError
-from pydicom.filereader import read_partial
-from pydicom.tag import Tag
 from pydicom.uid import CTImageStorage
 
 from harness.core.errors import some
@@ -20,11 +17,10 @@ from harness.core.interface import Array
 from harness.data.reading import Problems
 from harness.tasks.lung.sources import File, IncompleteNoduleError, NoduleSource, Row
 from harness.tasks.lung.sources.annotations import Contour, Exam, read_exam
-from harness.tasks.lung.sources.images import checksum, slice_of_png
+from harness.tasks.lung.sources.images import checksum, read_header, slice_of_png
 
 _EXPORTED = re.compile(r"(benigno|maligno)(\d+)-(\d+)\.png$", re.IGNORECASE)
 _READ_MESSAGE = re.compile(rb"\W*(xml[^>]*>\s*<)?(Lidc|Idri)ReadMessage")
-_IMAGE_UID = Tag("SOPInstanceUID")
 _MANY_FILES = 20_000
 
 log = logging.getLogger(__name__)
@@ -97,10 +93,7 @@ class FolderSource(NoduleSource):
                 start = file.read(200)
                 if start[128:132] == b"DICM" or path.lower().endswith(".dcm"):
                     file.seek(0)
-                    try:
-                        header = read_partial(file, stop_when=lambda tag, *_: tag > _IMAGE_UID)
-                    except InvalidDicomError:
-                        raise ValueError("it is not a DICOM file") from None
+                    header = read_header(file)
                     kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
                     if kind and kind != CTImageStorage:
                         self.skipped["DICOM files: not a CT image"] += 1

@@ -3,12 +3,14 @@
 import io
 import zlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pydicom
 from PIL import Image, UnidentifiedImageError
 from pydicom.errors import InvalidDicomError
+from pydicom.filereader import read_partial
+from pydicom.tag import Tag
 
 from harness.core.interface import Array
 from harness.tasks.lung.sources import jpeg
@@ -17,6 +19,7 @@ from harness.tasks.lung.volumes import SIDE
 # The database has each slice in the middle of a larger black square.
 _DATABASE_SIDE = 256
 _MARGIN = (_DATABASE_SIDE - SIDE) // 2
+_IMAGE_UID = Tag("SOPInstanceUID")
 
 jpeg.register()
 
@@ -65,6 +68,14 @@ def grey_of_dicom(content: bytes, uid: str) -> Array:
     if jpeg.is_available(image.file_meta.get("TransferSyntaxUID", "")):
         image.pixel_array_options(decoding_plugin=jpeg.PLUGIN)
     return windowed(image.pixel_array * float(image.RescaleSlope) + float(image.RescaleIntercept))
+
+
+def read_header(file: BinaryIO) -> pydicom.FileDataset:
+    """As far as the image's UID."""
+    try:
+        return read_partial(file, stop_when=lambda tag, *_: tag > _IMAGE_UID)
+    except InvalidDicomError:
+        raise ValueError("it is not a DICOM file") from None
 
 
 def scan_of_dicom(content: bytes) -> Scan:
