@@ -45,10 +45,6 @@ class Manifest(BaseModel):
     contents: list[_Content]
     parts: list[Part]
 
-    @property
-    def checksum(self) -> str:
-        return digest(self.model_dump())
-
 
 def write_pack(prepared: Prepared, tables: Sequence[Path], folder: Path, part_size: int) -> Manifest:
     """Replaces an earlier pack in the folder only if this one holds all that it did. Other files are left alone."""
@@ -68,7 +64,8 @@ def write_pack(prepared: Prepared, tables: Sequence[Path], folder: Path, part_si
         finally:
             shutil.rmtree(work, ignore_errors=True)
         manifest = Manifest(task=prepared.task, fingerprint=prepared.fingerprint, contents=contents, parts=parts)
-        write_atomically(path, json.dumps(manifest.model_dump() | {"checksum": manifest.checksum}, indent=1) + "\n")
+        stored = manifest.model_dump()
+        write_atomically(path, json.dumps(stored | {"checksum": digest(stored)}, indent=1) + "\n")
         for name in earlier_parts - {part.name for part in parts}:
             (folder / name).unlink()
     return manifest
@@ -135,9 +132,9 @@ def _read_manifest(path: Path) -> Manifest:
         stored = json.loads(path.read_bytes())
         if stored["format"] > _FORMAT:
             raise InputError(f"{path.name}: a later release of the harness wrote it, so upgrade this one instead")
-        manifest = Manifest.model_validate(stored)
-        if manifest.checksum != stored["checksum"]:
+        if stored.pop("checksum") != digest(stored):
             raise ValueError
+        manifest = Manifest.model_validate(stored)
     except (ValueError, LookupError, TypeError, RecursionError):
         raise InputError(f"{path.name}: damaged or edited") from None
     if path.name != f"{manifest.task}{_SUFFIX}":

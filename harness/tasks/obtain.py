@@ -83,7 +83,7 @@ def obtain(task: Task, data: Path | None) -> Prepared:
     except InputError as error:
         raise InputError(
             f"The {task.name} task needs data, and {lack}. If you have a copy, give the folder that holds "
-            f"{task.folder}/ with --data (DATA= for make).\n{error}"
+            f"{task.folder}/ with --data (DATA= for make), or bring it with `harness data pack` and `unpack`.\n{error}"
         ) from error
     return prepare(task, folder, rule=rule)
 

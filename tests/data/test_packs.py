@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -105,6 +106,13 @@ def packed(tmp_path_factory, pristine_scans):
 @pytest.fixture
 def folder(packed, tmp_path, empty_cache):
     return shutil.copytree(packed[0], tmp_path / "packs")
+
+
+def test_a_stored_pack_opens(empty_cache):
+    [pack] = harness.unpack(Path(__file__).parents[1] / "stored" / "pack-1")
+    data = Prepared("ecg", pack.fingerprint)
+    assert data.ids.tolist() == ["1", "2"] and contents(data.tables) == {"ptbxl_database.csv": b"ecg_id\n1\n2\n"}
+    assert np.array_equal(data.arrays()["signals"], (np.arange(96, dtype="f4").reshape(2, 4, 12) ** 2 - 999) / 1000)
 
 
 def test_both_tasks_arrive_in_an_empty_cache_and_are_found(command, packed, folder, tmp_path):
