@@ -87,6 +87,11 @@ def test_a_missing_data_folder_is_refused_and_only_a_fetch_may_write_one(host):
     assert host.mounts()[host.home / "data"] == "rw"
 
 
+def test_a_pack_is_written_outside_the_container(host):
+    assert host.run("make", "cli", "ARGS=data pack ecg --to ~/packs") == 0
+    assert host.mounts()[host.home / "packs"] == "rw"
+
+
 def test_sigterm_to_make_reaches_docker(host):
     with host.start("make", "bench", WAIT="1") as make:
         assert make.stdout.readline() == "started\n"
