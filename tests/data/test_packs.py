@@ -22,6 +22,7 @@ from harness.data.prepared import Prepared
 from harness.data.reading import Block
 from harness.runner.doctor import _data_state
 from harness.tasks import get_task
+from harness.tasks.ecg.signals import read_standard
 from harness.tasks.obtain import find_prepared, table_sources
 from harness.tasks.preparation import prepare
 
@@ -124,7 +125,8 @@ def test_both_tasks_arrive_in_an_empty_cache_and_are_found(command, packed, fold
     # A container always names a data folder, even an empty one.
     for option in ([], ["--data", tmp_path]):
         assert command("data", "prepare", "lung", *option)["fingerprint"] == lung.fingerprint
-    assert command("data", "show", "lung", "--data", tmp_path, "--out", "a.svg")["fingerprint"] == lung.fingerprint
+    shown = command("data", "show", "lung", "--data", tmp_path, "--sample", lung.ids[0])
+    assert shown["fingerprint"] == lung.fingerprint
     assert "samples prepared" in _data_state(LUNG, tmp_path)
     assert command("data", "pack", "lung", "--to", "again")["fingerprint"] == lung.fingerprint
     assert contents(tmp_path / "again").items() <= contents(folder).items()
@@ -258,14 +260,16 @@ def test_memory_does_not_grow_with_the_data_or_the_parts(tmp_path, empty_cache, 
 
 
 def test_real_records_shrink_sixfold_and_keep_their_metadata(few_records, tmp_path, monkeypatch):
-    first = prepare(ECG, few_records, partial=True)
-    signals, metadata = np.array(first.arrays()["signals"]), ECG.metadata(first.ids, {}, [few_records])
+    signals, _ = read_standard([str(path.with_suffix("")) for path in sorted(few_records.rglob("*.hea"))])
+    first = stored("ecg", [Block(list("123456789"), {"signals": signals})])
+    table = (few_records / "ptbxl_database.csv").read_bytes()
     assert round_trip(signals) < signals.nbytes / 6
-    harness.pack("ecg", tmp_path / "packs")
+    monkeypatch.setattr("harness.tasks.obtain.obtain", lambda *_: first)
+    harness.pack("ecg", tmp_path / "packs", data=few_records.parent)
     shutil.rmtree(few_records)
     # Into a cache that has the arrays already, and into an empty one.
     for cache in ("cache", "new"):
         monkeypatch.setenv("HARNESS_CACHE", str(tmp_path / cache))
         harness.unpack(tmp_path / "packs")
         assert np.array_equal(first.arrays()["signals"], signals)
-        assert ECG.metadata(first.ids, {}, table_sources(ECG, first, None)).equals(metadata)
+        assert [path.read_bytes() for path in ECG.tables(table_sources(ECG, first, None))] == [table]
