@@ -32,7 +32,7 @@ class Gpu:
     # The one that found it.
     backend: str | None = None
     takes_one_process: bool = False
-    # Why it cannot train, if the card or its driver is too old.
+    # Why it cannot train, if the card is too old.
     problem: str | None = None
 
     def __str__(self) -> str:
@@ -95,4 +95,6 @@ def _as_listed(gpu: Gpu, cards: list[Card]) -> Gpu:
     if not (card := card_of(gpu.id, gpu.name, cards)):
         return gpu
     memory = int(gpu.memory * card.free_share)
-    return replace(gpu, memory=memory, takes_one_process=card.takes_one_process, problem=unsupported(card))
+    # CUDA has started, so the driver will do: an old one may have NVIDIA's forward compatibility package.
+    problem = unsupported(replace(card, driver=""))
+    return replace(gpu, memory=memory, takes_one_process=card.takes_one_process, problem=problem)

@@ -88,9 +88,9 @@ def test_the_machine_is_what_its_control_groups_allow(monkeypatch):
     ("listed", "seen", "words"),
     [
         (card(V100, capability="7.0"), None, f"The {V100} has compute capability 7.0, and cuDNN needs 7.5"),
-        (card(driver="525.9.1"), None, "driver is 525.9.1, and CUDA 12 needs 525.60.13"),
+        (card(driver="525.9.1"), [], "driver is 525.9.1, and CUDA 12 needs 525.60.13"),
         (card("Tesla T4", "470.57.02", capability=None), [], "jax finds none. The NVIDIA driver is 470.57.02"),
-        (card("NVIDIA B200", "565.57.01", capability="10.0"), None, "needs 570.26 or later for the NVIDIA B200"),
+        (card("NVIDIA B200", "565.57.01", capability="10.0"), [], "needs 570.26 or later for the NVIDIA B200"),
     ],
 )
 def test_a_card_or_driver_that_is_too_old_is_named(machine, listed, seen, words):
@@ -99,9 +99,13 @@ def test_a_card_or_driver_that_is_too_old_is_named(machine, listed, seen, words)
 
 
 def test_an_old_card_is_left_out_although_cuda_counts_in_another_order(machine, caplog):
-    cards = card(V100, capability="7.0"), card("Tesla T4", "525.60.13", capability="7.5")
+    cards = card(V100, capability="7.0"), card("Tesla T4", "470.57.02", capability="7.5")
     assert [(device.gpu.id, device.name) for device in machine(*cards, seen=["Tesla T4", V100])] == [("0", "Tesla T4")]
     assert f"GPU 1 is left out. The {V100}" in caplog.text
+
+
+def test_the_least_card_and_driver_are_supported():
+    assert driver.unsupported(driver.Card("0", "", *card("Tesla T4", "525.60.13", capability="7.5"))) is None
 
 
 def test_the_manual_states_the_same_minimum():
