@@ -75,7 +75,7 @@ jobs:
             make cli ARGS="data prepare $task" || make cli ARGS="data fetch $task"
           done
 
-      # The container can write to the cache and this matrix's folder, and nowhere in the checkout.
+      # The container can write to the cache and this matrix's folder. Of the checkout, it can only read leaderboard/.
       - name: Run the matrix, without network
         id: run
         env:
@@ -83,7 +83,7 @@ jobs:
         run: |
           [[ $CHECK == true && $MATRIX == paper ]] && check=--check || check=
           exec make bench DOCKER_FLAGS="--network=none --name=$CONTAINER" \
-            ARGS="--out ${STATE@Q}/runs/$MATRIX --max-time $MAX_TIME $check"
+            ARGS="--out ${STATE@Q}/runs/$MATRIX --max-time $MAX_TIME --against leaderboard $check"
 
       # Regular files only: a link left by an entry would be followed to the runner's own files.
       - name: Stop the container, and collect its results
@@ -126,10 +126,12 @@ jobs:
           name: run
           path: runs/${{ env.MATRIX }}
 
+      # A regression has failed the job above, and must not stop this one. Any other fault leaves no changes.md.
       - name: Write the job summary
         run: |
-          make cli ARGS="leaderboard runs/$MATRIX --out runs/$MATRIX/leaderboard"
-          cat "runs/$MATRIX/leaderboard/README.md" >>"$GITHUB_STEP_SUMMARY"
+          pages=runs/$MATRIX/leaderboard
+          make cli ARGS="leaderboard runs/$MATRIX --out $pages --against leaderboard" || [[ -f $pages/changes.md ]]
+          cat "$pages/changes.md" "$pages/README.md" >>"$GITHUB_STEP_SUMMARY"
 
       - name: Propose the leaderboard change
         if: env.MATRIX != 'smoke' && env.MATRIX != 'quick'

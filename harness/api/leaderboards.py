@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,9 +14,21 @@ from harness.api.calls import PathLike, as_path, data_folder, entries_home, user
 from harness.bundle import Result, find_bundle, result_files
 from harness.core.errors import InputError, some, unknown
 from harness.core.files import BENCHMARKS
-from harness.report.folder import has_results, paths_of_results, require_publishable, results_in, results_of_run
-from harness.report.leaderboard import Leaderboard, make_leaderboard, trial_lines
+from harness.experiments.expand import located
+from harness.records.store import read_record
+from harness.report.changes import Comparison as Comparison
+from harness.report.changes import Reference
+from harness.report.folder import (
+    has_results,
+    paths_of_results,
+    read_order,
+    require_publishable,
+    results_in,
+    results_of_run,
+)
+from harness.report.leaderboard import make_leaderboard, trial_lines
 from harness.report.rows import ScoredRow
+from harness.scoring.repeats import Repeat, repeats_of, summaries
 from harness.scoring.results import ScoredResult, current_sources
 from harness.scoring.validity import check_results
 from harness.submissions.verifications import Verification, read_verifications, record_verifications
@@ -29,7 +41,7 @@ _PUBLISHED = BENCHMARKS.parent / "leaderboard"
 _LEADING_COLUMNS = ["id", "track", "entry", "rank", "metric", "value", "low", "high", "test_value"]
 _LAST_COLUMNS = [
     *("seeds", "seed_deviation", "parameters", "hyperparameters", "search", "budget", "seconds", "devices", "dtype"),
-    *("verification", "caveats", "error", "credit", "description"),
+    *("verification", "repeats", "repeats_agreeing", "caveats", "error", "credit", "description"),
 ]
 
 log = logging.getLogger(__name__)
@@ -57,7 +69,7 @@ class Results:
         Returns:
             One line a row, best first on each track. `value` is the mean of the track's `metric` over folds and seeds,
             `low` and `high` are its 95% interval, and each other metric has a column. A row that has `caveats` has
-            neither an interval nor a `rank`.
+            neither an interval nor a `rank`. `repeats` and `repeats_agreeing` are counts.
 
         Examples:
             >>> rows = harness.results("leaderboard").rows()
@@ -69,7 +81,8 @@ class Results:
         for row in rows:
             low, high = row.interval or (None, None)
             # A row's precision becomes `dtype`, because that word is also the key of a metric.
-            added = {"low": low, "high": high, "dtype": row.precision, "precision": None}
+            added: dict[str, object] = {"low": low, "high": high, "dtype": row.precision, "precision": None}
+            added |= {"repeats": len(row.repeats), "repeats_agreeing": sum(repeat.agrees for repeat in row.repeats)}
             lines.append(asdict(row) | added | row.metrics)
         metrics = sorted({metric for row in rows for metric in row.metrics})
         table = pd.DataFrame(lines, columns=[*_LEADING_COLUMNS, *metrics, *_LAST_COLUMNS])
@@ -87,8 +100,23 @@ class Results:
             >>> trials.query("experiment == 'ecg/prior'")[["split", "validation_auc", "test_auc"]].to_dict("records")
             [{'split': 'official', 'validation_auc': 0.5, 'test_auc': 0.5}]
         """
-        # Ranking the results finds their conflicts, which are among a trial's caveats.
+        # Ranking the results finds their conflicts and repeats, which a trial's line shows.
         return pd.DataFrame(trial_lines(self._results) if self._rows else [])
+
+    def repeats(self) -> pd.DataFrame:
+        """The later runs of the rows' experiments and seeds.
+
+        Returns:
+            One line a repeat, with its `value`, that of the `kept` result, their `difference`, the `tolerance`,
+            whether it `agrees`, and its `devices` and `engines`.
+
+        Examples:
+            >>> repeats = harness.results("leaderboard").repeats()
+            >>> repeats.query("id == 'ecg/prior' and not agrees").empty
+            True
+        """
+        lines = [asdict(repeat) for scored in self._rows for repeat in scored.row.repeats]
+        return pd.DataFrame(lines, columns=[field.name for field in fields(Repeat)]).astype({"agrees": bool})
 
     def predictions(self, row: str, seed: int | None = None) -> pd.DataFrame:
         """The predictions that a row was scored on, laid out as a predictions file.
@@ -158,7 +186,7 @@ def results(path: PathLike = "leaderboard") -> Results:
             folder here, the project's published results are opened, which are installed with the package.
 
     Returns:
-        The results, whose `rows`, `trials` and `predictions` are DataFrames.
+        The results, whose `rows`, `trials`, `repeats` and `predictions` are DataFrames.
 
     Raises:
         InputError: If there are no results, or one is damaged. In a run's folder that is only a warning, as for `run`.
@@ -169,13 +197,7 @@ def results(path: PathLike = "leaderboard") -> Results:
         (1006, 3)
     """
     with user_call():
-        place = as_path(path)
-        if place == Path(_PUBLISHED.name) and not place.exists():
-            log.info("There is no folder leaderboard here, so these are the results published with the harness.")
-            place = _PUBLISHED
-        # A run's own leaderboard keeps no results: they are in the bundle beside it.
-        if place.name == "leaderboard" and not has_results(place) and (place.parent / "bundle").is_dir():
-            place = place.parent
+        place = _place_of_results(path)
         bundle = find_bundle(place, or_empty=True).absolute()
         stored: Mapping[str, Result] = results_of_run(bundle) if bundle.name == "bundle" else results_in(bundle)
         if bundle.name != "results":
@@ -185,29 +207,133 @@ def results(path: PathLike = "leaderboard") -> Results:
         )
 
 
+def _place_of_results(path: PathLike) -> Path:
+    place = as_path(path)
+    if place == Path(_PUBLISHED.name) and not place.exists():
+        log.info("There is no folder leaderboard here, so these are the results published with the harness.")
+        return _PUBLISHED
+    # A run's own leaderboard keeps no results: they are in the bundle beside it.
+    of_a_run = place.name == "leaderboard" and not has_results(place) and (place.parent / "bundle").is_dir()
+    return place.parent if of_a_run else place
+
+
+def read_reference(against: PathLike) -> Reference:
+    """The results that `--against` names. Any fault in them is an `InputError`."""
+    if against == "":
+        raise InputError("--against is empty. Give a leaderboard's folder, such as leaderboard.")
+    with located("--against: "):
+        place = _place_of_results(against)
+        if not place.exists():
+            raise InputError(f"there is no {place}. Give a leaderboard's folder, or a run's.")
+        if not (reference := Reference.read(find_bundle(place).absolute())).results:
+            raise InputError(f"{place} holds no results. Give a leaderboard's folder, or a run's.")
+    return reference
+
+
+@dataclass(frozen=True)
+class Addition:
+    """What `publish` has done."""
+
+    board: report.Published
+    # The run folders in which nothing has finished.
+    empty_runs: list[Path]
+
+    @property
+    def answers(self) -> list[str]:
+        """Whether the added repeats agree and, with `against`, how each row has changed."""
+        comparison = self.board.comparison
+        told = {repeat.id for repeat in comparison.repeats} if comparison else set()
+        own = summaries(repeat for repeat in self.board.repeats if repeat.id not in told)
+        return own + ([comparison.summary] if comparison else [])
+
+
 @user_call()
-def publish(bundles: Sequence[PathLike], out: PathLike) -> tuple[Leaderboard, list[Path]]:
-    """Adds bundles to a leaderboard and rebuilds it. Also returns the run folders in which nothing has finished."""
+def publish(bundles: Sequence[PathLike], out: PathLike, against: PathLike | None = None) -> Addition:
+    """Adds bundles to a leaderboard and rebuilds it, as `harness leaderboard` does.
+
+    Args:
+        bundles: Run folders, bundles or results. With none, the pages are only rebuilt.
+        out: The leaderboard's folder.
+        against: Also compare the bundles, or else all of `out`, with the results kept here, in changes.md.
+
+    Returns:
+        The leaderboard, with the repeats among the added results and the comparison.
+
+    Examples:
+        >>> publish(["runs/mine"], "leaderboard").answers  # doctest: +SKIP
+        ['lung/area agrees: AUC 0.8917 against 0.8917 with seed 0. ...']
+    """
+    reference = None if against is None else read_reference(against)
     found = [find_bundle(as_path(path), or_empty=True) for path in bundles]
-    return report.publish(found, as_path(out)), [bundle.parent for bundle in found if not result_files(bundle)]
+    board = report.publish(found, as_path(out), reference)
+    return Addition(board, [bundle.parent for bundle in found if not result_files(bundle)])
+
+
+@dataclass(frozen=True)
+class Verified:
+    """What `verify` has found."""
+
+    # One for each file.
+    reports: "list[VerifyReport]"
+    passed: bool
+
+    @property
+    def answers(self) -> list[str]:
+        """Whether each experiment that is a repeat, or was trained again, agrees."""
+        # One that failed has its answer among its problems.
+        retrained = summaries(found.retraining for found in self.reports if found.retraining and found.status)
+        repeats = summaries(found.repeat for found in self.reports if found.repeat)
+        return repeats + [f"Trained again, {answer}" for answer in retrained]
 
 
 @user_call()
 def verify(
-    bundle: PathLike, retrain: bool, record: PathLike | None, home: PathLike | None, data: PathLike | None
-) -> "list[VerifyReport]":
-    """Scores results again, and may train them again. The outcome goes on the leaderboard in `record`, if any."""
+    bundle: PathLike,
+    retrain: bool = False,
+    record: PathLike | None = None,
+    home: PathLike | None = None,
+    data: PathLike | None = None,
+    against: PathLike | None = None,
+) -> Verified:
+    """Scores results again on the fixed folds, as `harness verify` does.
+
+    Args:
+        bundle: A run's folder, a leaderboard's, a bundle, or one result.
+        retrain: Also train each winner again, which runs its code.
+        record: Record the outcome on the leaderboard in this folder.
+        home: The folder that holds entries/, to retrain.
+        data: The folder that holds the data, to retrain.
+        against: A result that repeats one of those kept here fails unless it agrees with it.
+
+    Returns:
+        A report on each file, and whether all passed.
+
+    Examples:
+        >>> verify("leaderboard").passed  # doctest: +SKIP
+        True
+    """
     from harness.submissions.verify import Verifier
 
+    reference = None if against is None else read_reference(against)
     leaderboard = as_path(record) if record else None
     if leaderboard:
         if not has_results(leaderboard):
             raise InputError(f"--record: {record} is no leaderboard. Make it first, with `harness leaderboard`.")
         require_publishable(leaderboard)
-    verifier = Verifier(retrain, entries_home(home), data_folder(data))
-    reports = verifier.verify(paths_of_results(find_bundle(as_path(bundle))))
+    folder = find_bundle(as_path(bundle))
+    paths = paths_of_results(folder)
+    reports = Verifier(retrain, entries_home(home), data_folder(data)).verify(paths, read_order(folder))
     checked = {found.seal: check for found in reports if found.seal and (check := found.verification())}
     if leaderboard and checked:
         record_verifications(leaderboard, checked)
         report.publish([], leaderboard)
-    return reports
+    if reference:
+        by_file = {found.file: found for found in reports}
+        readable = {path.name: read_record(path, Result) for path in paths if by_file[path.name].seal}
+        for repeat in repeats_of(*reference.checked(readable)):
+            found = by_file[repeat.file]
+            found.repeat = repeat
+            if not repeat.agrees:
+                found.status = None
+                found.problems.append("It does not agree with the kept result.")
+    return Verified(reports, all(found.status for found in reports))

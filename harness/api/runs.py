@@ -1,10 +1,10 @@
 """Running a matrix, and what to ask beforehand: how long it will take, and whether this machine can do it."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,9 @@ from harness.core.units import CHECKPOINT_EVERY, seconds_in
 # `plan` answers in half a second, so it imports neither the report nor the scheduler.
 if TYPE_CHECKING:
     from harness.api.leaderboards import Results
+    from harness.bundle import Result
     from harness.experiments.plan import StudyPlan
+    from harness.report.changes import Change, Comparison
     from harness.runner.context import RunConfig
     from harness.runner.doctor import Diagnosis
     from harness.scoring.unfinished import Unfinished
@@ -35,6 +37,8 @@ class Run:
         failed: How many failed. Their rows give the error, and logs/ in `out` has the tracebacks.
         unfinished: The experiments that `max_time` cut short, each with a `summary` of how far it came.
         misses: With `check`, a sentence for each way in which the published claims do not hold.
+        comparison: With `against`, its `changes` have each row before and after, its `repeats` tell whether each
+            repeated result agrees with the kept one, and its `summary` says both in sentences.
 
     Examples:
         >>> done = harness.run("smoke", only="ecg/prior")
@@ -49,6 +53,12 @@ class Run:
     failed: int
     unfinished: "list[Unfinished]"
     misses: list[str]
+    comparison: "Comparison | None" = None
+
+    @property
+    def regressions(self) -> "list[Change]":
+        """With `against`, the rows that have become worse, each with its `id`, `before` and `after`."""
+        return self.comparison.regressions if self.comparison else []
 
     @cached_property
     def results(self) -> "Results":
@@ -78,6 +88,7 @@ def run(
     time_limit: str | None = None,
     checkpoint_every: str = CHECKPOINT_EVERY,
     check: bool = False,
+    against: PathLike | None = None,
 ) -> Run:
     """Trains what is not stored yet, and writes the leaderboard, as `harness run` does.
 
@@ -98,12 +109,13 @@ def run(
         time_limit: Fail a trial that takes longer. By default it fails after an hour without a step.
         checkpoint_every: How often to save a trial in progress.
         check: Also judge the published claims, in `Run.misses`.
+        against: Also compare with the results kept in this leaderboard or other run, in `Run.regressions`.
 
     Returns:
         The counts of trials, and the results. A trial that fails is counted, and raises nothing.
 
     Raises:
-        InputError: If an argument, the matrix, an entry's files or the data cannot be used.
+        InputError: If an argument, the matrix, an entry's files, the data or `against` cannot be used.
 
     Examples:
         >>> harness.run("smoke", only="ecg/prior", out="runs/smoke")
@@ -111,7 +123,7 @@ def run(
     """
     from harness.replication import claims
     from harness.report import write_leaderboard
-    from harness.report.folder import require_run_folder, results_of_run
+    from harness.report.folder import CHANGES_PAGE, require_run_folder, results_of_run
     from harness.runner.run import run as run_matrix
     from harness.runner.run_bundle import publishing
 
@@ -124,15 +136,42 @@ def run(
     options = {"engine": engine, "backend": backend, "precision": precision, "ray": ray}
     options["shard"] = None if shard is None else str(shard)
     with user_call(), _explaining_a_full_disk():
-        outcome = run_matrix(_config(matrix, only, out, data, device, **options, **times), require_run_folder)
+        config = _config(matrix, only, out, data, device, **options, **times)
+        compare = None if against is None else _comparing(config, against)
+        outcome = run_matrix(config, partial(require_run_folder, more=[CHANGES_PAGE] if compare else []))
         folder = outcome.out / "leaderboard"
         with publishing(outcome.out):
             # None of the run's own results is of an entry that has changed, so no sources are needed.
             finished = results_of_run(outcome.bundle)
-            board = write_leaderboard(finished, folder, sources={}, redraw=False, unfinished=outcome.unfinished)
+            comparison = compare(finished) if compare else None
+            board = write_leaderboard(
+                finished, folder, sources={}, redraw=False, unfinished=outcome.unfinished, comparison=comparison
+            )
     counts = outcome.trained, outcome.reused, outcome.failed
     misses = claims.misses(board.claims) if check else []
-    return Run(outcome.out.absolute(), folder / "README.md", *counts, outcome.unfinished, misses)
+    return Run(outcome.out.absolute(), folder / "README.md", *counts, outcome.unfinished, misses, comparison)
+
+
+def _comparing(config: "RunConfig", against: PathLike) -> "Callable[[Mapping[str, Result]], Comparison]":
+    """Reads `against` now, so that a fault in it costs no training. The function compares the run's results with it."""
+    from harness.api.leaderboards import read_reference
+    from harness.experiments.expand import expand, find_matrix, read_matrix, select
+    from harness.scoring.merging import merge, worst_first
+
+    path = find_matrix(config.matrix)
+    experiments = expand(read_matrix(path), path)
+    reference, out = read_reference(against), config.out or Path("runs") / path.stem
+    if reference.bundle.resolve().is_relative_to((out / "bundle").resolve()):
+        raise InputError(f"--against: this run would replace the results in {against}. Give it another --out.")
+    # The folder may also hold results that were copied into it, or that another --only asked for.
+    asked = {resolved.experiment.stem for resolved in select(experiments, config.only)}
+
+    def compare(finished: "Mapping[str, Result]") -> "Comparison":
+        own = [result for result in finished.values() if result.experiment.stem in asked]
+        awaited = {resolved.experiment.id for resolved in experiments} - {result.experiment.id for result in own}
+        return reference.compare(merge({}, worst_first(own)), awaited)
+
+    return compare
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 import harness
+from harness.cli.comparison import Against, comparison_json
 from harness.cli.options import Data, Home, Json, show
 
 app = typer.Typer()
@@ -36,18 +37,23 @@ def score(
 def leaderboard(
     bundles: Annotated[list[Path] | None, Argument(help="Run folders or bundles to add.")] = None,
     out: Annotated[Path, Option(help="The leaderboard's folder.", file_okay=False)] = Path("leaderboard"),
+    against: Against = None,
     as_json: Json = False,
 ) -> None:
     """Add bundles to a leaderboard and rebuild it. Needs neither data nor Keras."""
     from harness.api.leaderboards import publish
 
-    board, empty_runs = publish(bundles or [], out)
+    done = publish(bundles or [], out, against)
+    board = done.board
     stopped = [
         f"No experiment in {folder} has finished. {folder / 'leaderboard/README.md'} shows how far it is."
-        for folder in empty_runs
+        for folder in done.empty_runs
     ]
     conflicts = [f"Conflict. {conflict.reason}: {', '.join(conflict.files)}." for conflict in board.conflicts]
-    show(asdict(board), "\n".join([*stopped, *conflicts, f"Leaderboard: {out / 'README.md'}"]), as_json)
+    answer = {key: value for key, value in asdict(board).items() if key != "comparison"}
+    answer |= comparison_json(board.comparison)
+    show(answer, "\n".join([*stopped, *done.answers, *conflicts, f"Leaderboard: {out / 'README.md'}"]), as_json)
+    raise typer.Exit(1 if answer["regressions"] else 0)
 
 
 @app.command()
@@ -57,6 +63,9 @@ def verify(
     record: Annotated[
         Path | None, Option(help="Record the outcome on this leaderboard, and rebuild it.", file_okay=False)
     ] = None,
+    against: Annotated[
+        str | None, Option(metavar="DIR", help="A repeat of a result that is kept here fails unless it agrees.")
+    ] = None,
     home: Home = None,
     data: Data = None,
     as_json: Json = False,
@@ -64,9 +73,10 @@ def verify(
     """Score a bundle again, on the fixed folds. Exits with 1 if a result fails."""
     from harness.api import leaderboards
 
-    reports = leaderboards.verify(bundle, retrain, record, home, data)
+    found = leaderboards.verify(bundle, retrain, record, home, data, against)
+    reports = found.reports
     failed = sum(not report.status for report in reports)
     lines = [f"{report.file}: {report.status or 'FAILED. ' + ' '.join(report.problems)}" for report in reports]
-    text = "\n".join([*lines, f"{len(reports) - failed} passed, {failed} failed."])
-    show({"passed": not failed, "results": list(map(asdict, reports))}, text, as_json)
-    raise typer.Exit(1 if failed else 0)
+    text = "\n".join([*lines, *found.answers, f"{len(reports) - failed} passed, {failed} failed."])
+    show({"passed": found.passed, "results": list(map(asdict, reports))}, text, as_json)
+    raise typer.Exit(0 if found.passed else 1)

@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 import harness
+from harness.cli.comparison import Against, comparison_json
 from harness.cli.options import Data, Device, Json, show
 from harness.core.units import CHECKPOINT_EVERY, duration
 
@@ -50,6 +51,7 @@ def run(
         str, Option(metavar="TIME", help="How often to save a trial in progress.")
     ] = CHECKPOINT_EVERY,
     check: Annotated[bool, Option("--check", help="Exit with 1 unless the published claims hold.")] = False,
+    against: Against = None,
     as_json: Json = False,
 ) -> None:
     """Train what is not stored yet, and write the leaderboard."""
@@ -68,9 +70,11 @@ def run(
     if unfinished := done.unfinished:
         text.append(f"Stopped by --max-time. Unfinished experiments: {len(unfinished)}. Run it again to resume.")
         text += [experiment.summary for experiment in unfinished if experiment.finished or len(unfinished) <= 10]
+    text += [done.comparison.summary] if done.comparison else []
     answer = counts | {"unfinished": len(unfinished), "progress": list(map(asdict, unfinished))}
+    answer |= comparison_json(done.comparison)
     show(answer | {"leaderboard": str(done.leaderboard), "misses": done.misses}, "\n".join(text), as_json)
-    raise typer.Exit(1 if done.failed or done.misses else 0)
+    raise typer.Exit(1 if done.failed or done.misses or done.regressions else 0)
 
 
 @app.command()

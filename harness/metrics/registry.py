@@ -59,7 +59,7 @@ class Metric:
     function: Callable[[Samples], Array]
     shapes: Sequence[LabelShape] = ("binary", "multi-label")
     higher_is_better: bool = True
-    # How far a result may move when it is trained again. Another device changes it about as much as another seed.
+    # How far a repeat may lie from the kept result and still agree. docs/leaderboard.md has the reason for each value.
     tolerance: float = 0.01
     # The key of a more familiar metric, to show beside this one where a track is scored by it.
     shown_with: str | None = None

@@ -67,7 +67,8 @@ def match_runs(track: Track, about: Publication, results: Sequence[ScoredResult]
     matched: dict[str, MatchedRuns] = defaultdict(MatchedRuns)
     rows, splits = published_rows(track.name), track.scored_splits
     by_setting = {digest(row.entry, row.axes, row.hyperparameters): row.name for row in rows}
-    for scored in results:
+    counted = set()
+    for scored in sorted(results, key=lambda scored: scored.place):
         experiment = scored.experiment
         runs: dict[str, list[Trial]] = defaultdict(list)
         for trial in scored.trials:
@@ -84,7 +85,11 @@ def match_runs(track: Track, about: Publication, results: Sequence[ScoredResult]
             if scored.caveats:
                 matched[subject].attempted = True
             elif not scored.result.error and sum(track.scored in trial.predictions for trial in trials) == len(splits):
-                matched[subject].runs[experiment.seed].append((scored, trials))
+                # Experiments can share trials, as a grid does with its published winner. Those kept first count.
+                settings = scored.variant if subject.endswith("/searched") else scored.result.precision
+                if (subject, experiment.seed, settings) not in counted:
+                    counted.add((subject, experiment.seed, settings))
+                    matched[subject].runs[experiment.seed].append((scored, trials))
     for row_runs in matched.values():
         row_runs.keep_one_precision()
     return matched

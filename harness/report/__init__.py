@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from harness.bundle import Result
@@ -11,19 +11,40 @@ from harness.core.errors import InputError
 from harness.core.files import locked
 from harness.core.generated import GeneratedFiles
 from harness.records.store import write_record
+from harness.report.changes import Comparison, Reference
+from harness.report.changes_page import changes_page
 from harness.report.claims_page import claims_page, context_page
 from harness.report.figures import FigureSpec, claim_figures, track_figures
-from harness.report.folder import has_results, refuse_clashes, replace_pages, require_not_of_a_run, results_in
+from harness.report.folder import (
+    CHANGES_PAGE,
+    arriving,
+    has_results,
+    refuse_clashes,
+    replace_pages,
+    require_not_of_a_run,
+    results_in,
+    write_order,
+)
 from harness.report.front_page import front_page
 from harness.report.leaderboard import Leaderboard, make_leaderboard, trials_csv
 from harness.report.markdown import page
 from harness.report.track_page import track_page
-from harness.scoring.conflicts import merge
+from harness.scoring.merging import is_copy, merge
+from harness.scoring.repeats import Repeat
 from harness.scoring.results import current_sources
 from harness.scoring.unfinished import Unfinished
 from harness.scoring.validity import check_results
 from harness.submissions.verifications import read_verifications
 from harness.tasks import all_tracks
+
+
+@dataclass(frozen=True)
+class Published(Leaderboard):
+    """A leaderboard, with what became of the results that were added to it."""
+
+    # Those of them that are repeats.
+    repeats: list[Repeat]
+    comparison: Comparison | None
 
 
 def write_leaderboard(
@@ -32,13 +53,19 @@ def write_leaderboard(
     sources: Mapping[str, Source],
     redraw: bool = True,
     unfinished: Sequence[Unfinished] = (),
+    comparison: Comparison | None = None,
 ) -> Leaderboard:
-    """Writes the pages for `results`, by file name. Without `redraw`, figures are kept if no score has changed."""
+    """Writes the pages for `results`, which are by file name and in the order in which they were kept.
+
+    Without `redraw`, figures are kept if no score has changed.
+    """
     scored = check_results(results, sources)
     board, scored_rows = make_leaderboard(scored, read_verifications(folder))
     of_claims = {track.name: list(claim_figures(track, board.claims_on(track.name))) for track in all_tracks()}
     pages = {"README.md": front_page(board, unfinished), "claims.md": claims_page(board, of_claims)}
     pages["context.md"] = context_page()
+    if comparison:
+        pages[CHANGES_PAGE] = changes_page(comparison)
     figures: dict[str, FigureSpec] = {}
     for track in all_tracks():
         of_track = list(track_figures(track, scored_rows[track.name]))
@@ -58,10 +85,10 @@ def write_leaderboard(
     return board
 
 
-def publish(bundles: Sequence[Path], folder: Path) -> Leaderboard:
+def publish(bundles: Sequence[Path], folder: Path, against: Reference | None = None) -> Published:
     """Adds bundles to the folder's own, results/, and rebuilds the pages from all of it."""
     require_not_of_a_run(folder)
-    added = [result for bundle in bundles for result in results_in(bundle).values()]
+    added = arriving(bundles)
     store = folder / "results"
     if not (bundles or has_results(folder)):
         raise InputError(f"{store} holds no results yet. Name a run's folder, such as runs/paper.")
@@ -74,7 +101,12 @@ def publish(bundles: Sequence[Path], folder: Path) -> Leaderboard:
         renamed = {name for name, result in kept.items() if not name.startswith(result.experiment.stem)}
         linked = {name for name in kept if (store / name).is_symlink()}
         refuse_clashes(store, changed.keys() & (renamed | linked))
-        board = write_leaderboard(results, folder, current_sources(folder.absolute().parent))
+        comparison = against.compare(merge({}, added) if bundles else results) if against else None
+        board = write_leaderboard(results, folder, current_sources(folder.absolute().parent), comparison=comparison)
+        # First, so that a kill leaves no result without its place.
+        write_order(store, results.values())
         for name, result in changed.items():
             write_record(store / name, result)
-    return board
+    repeats = [repeat for row in board.rows for repeat in row.repeats]
+    new = [repeat for repeat in repeats if any(is_copy(results[repeat.file], result) for result in added)]
+    return Published(**vars(board), repeats=new, comparison=comparison)

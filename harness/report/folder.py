@@ -2,19 +2,26 @@
 
 import logging
 import re
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import filterfalse
 from pathlib import Path
 
 from harness.bundle import Result, result_files
 from harness.core.errors import InputError, some
+from harness.core.files import write_atomically
 from harness.core.generated import GeneratedFiles, back_up, is_plain_file, require_folders
 from harness.records.store import read_record
-from harness.scoring.conflicts import merge
+from harness.scoring.merging import in_order, merge, worst_first
+from harness.scoring.results import require_track_classes
 from harness.submissions.verifications import read_verifications
-from harness.tasks import all_tracks, get_track
+from harness.tasks import all_tracks
 
 PLOTS = ("roc", "mlcm", "search", "learning", "cost", "grid")
+CHANGES_PAGE = "changes.md"
+# It lies among the results, so that it goes wherever they are copied or installed.
+_ORDER, _ORDER_FORMAT = ".order", 1
+_ORDER_HEADER = "# The seals of these results, in the order in which they were kept, format "
 # Releases up to 0.3.0 kept no record. All of them wrote these files, and began them so.
 _EARLIER_BEGINNINGS = {
     "README.md": rb"(?s)# Leaderboard.*\(trials\.csv\).*\(leaderboard\.json\)",
@@ -48,15 +55,15 @@ def replace_pages(generated: GeneratedFiles, contents: Mapping[str, bytes], kept
     generated.compact()
 
 
-def require_run_folder(out: Path, tracks: Collection[str]) -> None:
-    """Refuses a run that could not write its leaderboard of these tracks afterwards."""
+def require_run_folder(out: Path, tracks: Collection[str], more: Collection[str] = ()) -> None:
+    """Refuses a run that could not write its leaderboard of these tracks afterwards, with `more` pages."""
     folder = out / "leaderboard"
     if has_results(folder):
         raise InputError(
             f"{folder} is a leaderboard with results of its own, whose pages this run would replace. "
             "Choose another --out, then add the run with `harness leaderboard`."
         )
-    _require_rebuildable(folder, tracks)
+    _require_rebuildable(folder, tracks, more)
 
 
 def require_publishable(folder: Path) -> None:
@@ -87,8 +94,37 @@ def has_results(folder: Path) -> bool:
 
 
 def results_in(bundle: Path) -> dict[str, Result]:
-    """By file name. A damaged result is an error."""
-    return {path.name: read_record(path, Result) for path in paths_of_results(bundle)}
+    """By file name, in the order in which they were kept. A damaged result is an error."""
+    return in_order({path.name: read_record(path, Result) for path in paths_of_results(bundle)}, read_order(bundle))
+
+
+def arriving(bundles: Sequence[Path]) -> list[Result]:
+    """The results of bundles that are added together, in an order that does not depend on how those are listed.
+
+    The results of other leaderboards come first, in the order that they had there.
+    """
+    places: dict[int, list[Result]] = defaultdict(list)
+    of_runs: list[Result] = []
+    for bundle in bundles:
+        for place, result in enumerate(results_in(bundle).values()):
+            (places[place] if bundle.name == "results" else of_runs).append(result)
+    return [result for together in (*places.values(), of_runs) for result in worst_first(together)]
+
+
+def read_order(bundle: Path) -> list[str]:
+    """Other lines are passed over, so that both sides of a Git merge count."""
+    path = bundle / _ORDER
+    content = path.read_text(errors="replace") if path.is_file() else ""
+    if any(int(given) > _ORDER_FORMAT for given in re.findall(rf"{_ORDER_HEADER}(\d{{1,9}})", content)):
+        raise InputError(f"{path} is from a later release. Upgrade the harness.")
+    return re.findall(r"(?m)^[0-9a-f]{32}$", content)
+
+
+def write_order(bundle: Path, results: Iterable[Result]) -> None:
+    path, seals = bundle / _ORDER, dict.fromkeys(result.seal for result in results)
+    content = "\n".join([f"{_ORDER_HEADER}{_ORDER_FORMAT}", *seals, ""]).encode()
+    if seals and not (path.is_file() and path.read_bytes() == content):
+        write_atomically(path, content)
 
 
 def paths_of_results(bundle: Path) -> list[Path]:
@@ -102,27 +138,26 @@ def paths_of_results(bundle: Path) -> list[Path]:
 
 
 def results_of_run(bundle: Path) -> dict[str, Result]:
-    """By file name, with repeats merged. The training is done by now, so no file in the bundle is an error."""
+    """By file name, without copies. The training is done by now, so no file in the bundle is an error."""
     results = {}
     for path in result_files(bundle):
         try:
-            result = read_record(path, Result)
-            get_track(result.experiment.track)
+            require_track_classes(result := read_record(path, Result), path.name)
             results[path.name] = result
         except (InputError, OSError) as error:
             log.warning("%s stays in the bundle, but is not on the leaderboard: %s", path.name, error)
-    return merge(results, [])
+    return merge(in_order(results), [])
 
 
 def _is_meant_as_result(path: Path) -> bool:
     return path.match("*_seed*_*_*.json") or _begins(path, rb'(?s)\s*\{\s*"format":.*"experiment":')
 
 
-def _require_rebuildable(folder: Path, tracks: Collection[str]) -> None:
+def _require_rebuildable(folder: Path, tracks: Collection[str], more: Collection[str] = ()) -> None:
     require_folders(folder, folder / "figures")
     read_verifications(folder)
     generated = GeneratedFiles(folder)
-    names = set(_possible_names(tracks)) - set(_earlier_files(generated))
+    names = {*_possible_names(tracks), *more} - set(_earlier_files(generated))
     refuse_clashes(folder, list(filterfalse(generated.may_write, names)))
 
 

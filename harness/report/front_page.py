@@ -25,7 +25,7 @@ def front_page(board: Leaderboard, unfinished: Sequence[Unfinished]) -> Iterator
     if not board.rows:
         yield "No experiment has finished, so there is no score yet."
     if board.conflicts:
-        yield "**Some results [conflict](#conflicts), and count for nothing until that is settled.**"
+        yield "**Some results [conflict](#conflicts), and need a look.**"
     ranked = ([row for row in board.rows_on(track.name) if row.rank] for track in all_tracks())
     if leaders := [_leader_line(rows) for rows in ranked if rows]:
         yield from ("## Who leads", table(leaders))
@@ -42,15 +42,28 @@ def front_page(board: Leaderboard, unfinished: Sequence[Unfinished]) -> Iterator
         yield from ("## Not finished", "Run the same command again to resume. The scores below are not test scores.")
         yield table([_unfinished_line(experiment) for experiment in unfinished])
     if board.conflicts:
-        yield from ("## Conflicts", "Each file has its score in brackets. Remove those that are wrong, and rebuild.")
-        shown = {file: f"{text(file)} ({number(row.value)})" for row in board.rows for file in row.results}
-        listed = ((conflict.reason, [shown[file] for file in conflict.files]) for conflict in board.conflicts)
-        yield bullets(f"{text(reason)}: {', '.join(files)}." for reason, files in listed)
+        yield from _conflicts(board)
     if cards := sorted(
         {(row.entry, row.description, row.credit) for row in board.rows if row.description or row.credit}
     ):
         yield "## Entries"
         yield table([dict(zip(("Entry", "Description", "Credit"), map(text, card), strict=True)) for card in cards])
+
+
+def _conflicts(board: Leaderboard) -> Iterator[str]:
+    yield "## Conflicts"
+    yield (
+        "A row keeps its rank if a repeat does not agree, but has none while different code has its name. Each file "
+        "has its score in brackets. Remove those that are wrong, and rebuild."
+    )
+    scores = {file: row.value for row in board.rows for file in row.results}
+    for repeat in (repeat for row in board.rows for repeat in row.repeats):
+        scores |= {repeat.kept_file: repeat.kept, repeat.file: repeat.value}
+    lines = []
+    for conflict in board.conflicts:
+        files = [f"{text(file)} ({number(scores.get(file)) or 'a copy'})" for file in conflict.files]
+        lines.append(f"{text(conflict.reason)}: {', '.join(files)}.")
+    yield bullets(lines)
 
 
 def _leader_line(ranked: Sequence[Row]) -> Line:

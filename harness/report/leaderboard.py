@@ -13,8 +13,9 @@ from harness.replication.claims import Claim, claims
 from harness.replication.matching import Reproduction, match_runs, reproduction
 from harness.report.rows import Row, ScoredRow, track_rows
 from harness.scoring.conflicts import Conflict, mark_conflicts
+from harness.scoring.repeats import join_repeats, repeats_in
 from harness.scoring.results import ScoredResult
-from harness.submissions.verifications import Verification
+from harness.submissions.verifications import Verification, mark_failed
 from harness.tasks import all_tasks, all_tracks, main_track
 from harness.tasks.base import Track
 
@@ -57,12 +58,16 @@ def make_leaderboard(
     results: Sequence[ScoredResult], verifications: Mapping[str, Verification]
 ) -> tuple[Leaderboard, dict[str, list[ScoredRow]]]:
     """Also gives each track's rows with the results behind them, which figures are drawn from."""
-    for scored in results:
-        if verifications.get(scored.result.seal, Verification()).status == "failed":
-            scored.caveats.append("failed when it was trained again")
+    mark_failed(results, verifications)
     board, by_track = Leaderboard([], [], [], mark_conflicts(results), {}), {}
+    counted = join_repeats(results)
+    board.conflicts.extend(
+        Conflict("A repeat does not agree with the first result", [repeat.kept_file, repeat.file])
+        for repeat in repeats_in(scored for scored in counted if not scored.caveats)
+        if not repeat.agrees
+    )
     for track in all_tracks():
-        on_track = [scored for scored in results if scored.track is track]
+        on_track = [scored for scored in counted if scored.track is track]
         by_track[track.name] = track_rows(track, on_track, verifications)
         board.rows.extend(scored.row for scored in by_track[track.name])
         if about := publication(track.name):
@@ -148,6 +153,7 @@ def trial_lines(results: Sequence[ScoredResult]) -> Iterator[dict[str, object]]:
                 "caveats": reasons,
                 "error": trial.error,
                 "key": trial.key,
+                "repeat": scored.is_repeat,
             }
             for part in trial.predictions:
                 scores = scored.scores(trial, part)

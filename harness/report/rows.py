@@ -12,8 +12,9 @@ from harness.core.files import digest
 from harness.core.interface import Array, Value, Values
 from harness.metrics.bootstrap import Estimate, Interval, separated
 from harness.metrics.scores import Scores, deviation, mean, track_metric
-from harness.records.trial import FULL_PRECISION, Part
+from harness.records.trial import FULL_PRECISION, Part, Trial
 from harness.scoring.conflicts import agree
+from harness.scoring.repeats import Repeat, repeats_in
 from harness.scoring.results import ALTERED_FOLDS, IN_CONFLICT, MISSTATED, ScoredResult
 from harness.submissions.verifications import STATUSES, Status, Verification
 from harness.tasks.base import Track
@@ -86,6 +87,8 @@ class Row:
     variants: int
     # Each variant, where there are several.
     choices: list[Variant]
+    # Later runs of its experiments and seeds. They change none of the above.
+    repeats: list[Repeat]
     # The rest is only for a row without caveats or error.
     interval: Interval | None = None
     rank: int | None = None
@@ -122,28 +125,51 @@ class ScoredRow:
 def track_rows(
     track: Track, results: Sequence[ScoredResult], verifications: Mapping[str, Verification]
 ) -> list[ScoredRow]:
-    """Best first, and then those that are not comparable. On a ranked track, an entry's variants share one row."""
-    copies = Counter(scored.key for scored in results)
+    """The rows of `scored_rows`, with their intervals, ranks, groups and leads."""
+    found = scored_rows(track, results, verifications)
+    _compare(track, [scored for scored in found if scored.is_comparable])
+    return found
+
+
+def scored_rows(
+    track: Track, results: Sequence[ScoredResult], verifications: Mapping[str, Verification]
+) -> list[ScoredRow]:
+    """Best first, and then those that are not comparable. On a ranked track, an entry's variants share one row.
+
+    `results` are those that count, as `join_repeats` gives them.
+    """
+    copies = Counter((scored.key, *scored.caveats) for scored in results)
     seeds_of: dict[str, list[ScoredResult]] = defaultdict(list)
     for scored in sorted(results, key=lambda scored: (scored.experiment.seed, scored.file)):
-        experiment, result = scored.experiment, scored.result
         # Averaging conflicting results would hide the conflict, so each gets a row of its own.
-        own_row = scored.file if IN_CONFLICT in scored.caveats or copies[scored.key] > 1 else ""
-        setting = experiment.id, experiment.variant(result.precision), result.data
+        is_disputed = scored.caveats and (IN_CONFLICT in scored.caveats or copies[scored.key, *scored.caveats] > 1)
+        own_row = scored.file if is_disputed else ""
+        # Where a rank is at stake, a new name does not make a new variant.
+        label = None if track.ranked and not scored.caveats else scored.experiment.id
+        setting = label, scored.variant, scored.result.data
         seeds_of[digest(setting, scored.caveats, own_row)].append(scored)
     variants_of: dict[object, list[list[ScoredResult]]] = defaultdict(list)
     for name, seeds in seeds_of.items():
-        competes = track.ranked and not seeds[0].caveats and not any(seed.result.error for seed in seeds)
-        variants_of[seeds[0].experiment.entry if competes else name].append(seeds)
+        variants_of[seeds[0].experiment.entry if all(seed.competes for seed in seeds) else name].append(seeds)
     sign = track_metric(track, track.metric).sign
 
     def place(row: Row) -> tuple[bool, bool, float, str]:
         return bool(row.caveats), row.value is None, -sign * (row.value or 0), row.id
 
     found = [_scored_row(track, variants, verifications) for variants in variants_of.values()]
-    found.sort(key=lambda scored: place(scored.row))
-    _compare(track, [scored for scored in found if scored.is_comparable])
-    return found
+    return sorted(found, key=lambda scored: place(scored.row))
+
+
+def _on_first_trials(variants: Sequence[Sequence[ScoredResult]]) -> list[list[ScoredResult]]:
+    """A trial that several variants are scored on counts as it was kept first, so a rerun cannot compete with it."""
+    first: dict[str, Trial] = {}
+    for seed in sorted((seed for seeds in variants for seed in seeds), key=lambda seed: seed.place):
+        for trial in seed.result.evaluation:
+            first.setdefault(seed.trial_key(trial), trial)
+    return [
+        [seed.scored_on([first[seed.trial_key(trial)] for trial in seed.result.evaluation]) for seed in seeds]
+        for seeds in variants
+    ]
 
 
 def _choose(track: Track, variants: Sequence[Sequence[ScoredResult]]) -> list[Variant]:
@@ -219,7 +245,7 @@ def _scored_row(
     if len(variants) == 1:
         choices, chosen, alone = [], [_distinct(results)], []
     else:
-        variants = sorted(variants, key=lambda seeds: seeds[0].experiment.id)
+        variants = _on_first_trials(sorted(variants, key=lambda seeds: seeds[0].experiment.id))
         choices, alone = _choose(track, variants), [_scored_row(track, [seeds], verifications) for seeds in variants]
         chosen = [
             [seed.on_folds(choice.folds) for seed in seeds]
@@ -275,6 +301,7 @@ def _scored_row(
         results=seals,
         variants=len(variants),
         choices=choices,
+        repeats=repeats_in(results),
     )
     return ScoredRow(row, seeds, alone)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from textwrap import shorten
 
+from harness.core.errors import some
 from harness.core.units import duration
 from harness.metrics.bootstrap import RESAMPLES
 from harness.metrics.scores import metric_name, track_metric
@@ -10,6 +11,7 @@ from harness.records.trial import FULL_PRECISION
 from harness.report.figures import FigureSpec
 from harness.report.markdown import Line, bullets, number, point, span, table, text
 from harness.report.rows import Row, Variant
+from harness.scoring.repeats import Repeat
 from harness.tasks import get_track
 from harness.tasks.base import Track
 
@@ -29,6 +31,8 @@ def track_page(track: Track, rows: Sequence[Row], figures: Sequence[FigureSpec])
             "not corrected, so it can exclude 0 within a group.",
             "**Verification**: self-reported, or re-scored or re-trained by this leaderboard's keeper. A row has "
             "failed if training it again did not give its score.",
+            "**Repeats**: later runs with the same code, settings and seed, and how many agree with the first, which "
+            "alone counts.",
         ]
     )
     yield "## All metrics"
@@ -42,6 +46,7 @@ def track_page(track: Track, rows: Sequence[Row], figures: Sequence[FigureSpec])
         yield "## Variants"
         yield "Each test fold is scored with the variant that did best on that fold's validation part."
         yield table([_choice_line(track, choice) for row in varied for choice in row.choices])
+    yield from repeats_section([repeat for row in rows for repeat in row.repeats])
     if figures:
         yield "## Figures"
         yield from (figure.markdown for figure in figures)
@@ -79,6 +84,7 @@ def rank_line(row: Row) -> Line:
         "Seeds": _seeds(row),
         f"Over `{get_track(row.track).baseline}`": lead(row),
         "Verification": row.verification + ("" if row.retrained is None else f" ({row.retrained:.3f})"),
+        "Repeats": _repeats(row.repeats),
         "Notes": "; ".join(notes + remarks(row) + row.caveats),
     }
 
@@ -87,6 +93,37 @@ def remarks(row: Row) -> list[str]:
     """What sets a row apart without costing it its rank."""
     found = [f"{row.variants} variants, chosen on validation data"] if row.variants > 1 else []
     return found + ([] if row.precision == FULL_PRECISION else [f"trained in {text(row.precision)}"])
+
+
+def repeats_section(repeats: Sequence[Repeat]) -> Iterator[str]:
+    if repeats:
+        yield from ("## Repeats", "A repeat agrees if its score is within the tolerance of the kept result's.")
+        yield table([_repeat_line(repeat) for repeat in repeats])
+
+
+def _repeat_line(repeat: Repeat) -> Line:
+    return {
+        "Experiment": text(repeat.id),
+        "Seed": str(repeat.seed),
+        "Hardware": text(", ".join(repeat.devices)),
+        "Engine": text(", ".join(repeat.engines)),
+        "Metric": metric_name(repeat.id.partition("/")[0], repeat.metric),
+        "Kept": number(repeat.kept, ".4f"),
+        "Repeat": number(repeat.value, ".4f"),
+        "Difference": number(repeat.difference, "+.4f"),
+        "Tolerance": number(repeat.tolerance, "g"),
+        "Agrees": "yes" if repeat.agrees else "**no**",
+    }
+
+
+def _repeats(repeats: Sequence[Repeat]) -> str:
+    def hardware(chosen: Sequence[Repeat]) -> str:
+        devices = sorted({device for repeat in chosen for device in repeat.devices})
+        return f", on {text(some(devices, most=3))}" if devices else ""
+
+    agreeing, others = ([repeat for repeat in repeats if repeat.agrees == wanted] for wanted in (True, False))
+    flag = f"; **{len(others)} {'does' if len(others) == 1 else 'do'} not**{hardware(others)}" if others else ""
+    return f"{len(agreeing)} of {len(repeats)} agree{hardware(agreeing)}{flag}" if repeats else ""
 
 
 def _seeds(row: Row) -> str:

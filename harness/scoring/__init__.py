@@ -1,1 +1,1 @@
-"""Results with their scores, the validity check and conflicts, all computed from stored predictions."""
+"""Results with their scores, the validity check, repeats and conflicts, all computed from stored predictions."""

@@ -4,6 +4,7 @@ import copy
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Self, TypeAlias
@@ -13,8 +14,8 @@ from harness.core.entries import Source, entry_folders
 from harness.core.files import BENCHMARKS, digest
 from harness.core.interface import Array
 from harness.data.splits import SearchFold
-from harness.metrics.bootstrap import Estimate, resampled, weights_of
-from harness.metrics.scores import Scores, mean, objective, score_trial
+from harness.metrics.bootstrap import Estimate, patient_weights, resampled, weights_of
+from harness.metrics.scores import Scores, mean, objective, score_trial, track_metric
 from harness.records.store import DamagedRecordError
 from harness.records.trial import Part, Trial
 from harness.tasks import get_track
@@ -30,8 +31,9 @@ Aliases: TypeAlias = Mapping[tuple[str, str], str]
 class ScoredResult:
     """A result with its track, its caveats and its scores. Each score is computed once, however often it is shown."""
 
-    def __init__(self, result: Result, file: str = "", aliases: Aliases | None = None) -> None:
-        self.result, self.file = result, file or result.file_name
+    def __init__(self, result: Result, file: str = "", aliases: Aliases | None = None, place: int = 0) -> None:
+        # `place` is its position in the order in which the results were kept.
+        self.result, self.file, self.place = result, file or result.file_name, place
         require_track_classes(result, self.file)
         stored, self.track, self.trials = result.experiment, get_track(result.experiment.track), result.trials
         source = (aliases or {}).get((stored.entry, stored.entry_source), stored.entry_source)
@@ -42,12 +44,33 @@ class ScoredResult:
         self.search_folds: Sequence[SearchFold] | None = None
         self.caveats: list[str] = []
         self.problems: list[str] = []
+        # `join_repeats` fills these in.
+        self.repeats: list[ScoredResult] = []
+        self.is_repeat = False
         self._scores: dict[tuple[int, Part], Scores] = {}
 
     @property
     def key(self) -> str:
-        """Equal for results that should have the same predictions."""
+        """Equal for the results of one experiment and seed."""
         return digest(self.experiment.identity(), self.result.data, self.result.precision)
+
+    @property
+    def variant(self) -> str:
+        """Equal for the same code and settings, under any name and seed."""
+        return self.experiment.variant(self.result.precision)
+
+    @property
+    def competes(self) -> bool:
+        """Whether it counts for its entry's rank."""
+        return self.track.ranked and not (self.caveats or self.result.error)
+
+    @cached_property
+    def value(self) -> float | None:
+        """The track's metric, which is quicker to get than all of `mean_scores`."""
+        metric, part = track_metric(self.track, self.track.metric), self.track.scored
+        trials = [] if self.result.error else self.result.evaluation
+        folds = [score_trial(trial, self.result.truth.get(trial.spec.split, {}), part, metric) for trial in trials]
+        return mean(folds).get(metric.key)
 
     def trial_key(self, trial: Trial) -> str:
         return trial.spec.model_copy(update={"entry_source": self.experiment.entry_source}).key_in(trial.precision)
@@ -59,10 +82,14 @@ class ScoredResult:
 
     def on_folds(self, folds: Collection[str]) -> Self:
         """The same result, scored on some of its folds only."""
-        part = copy.copy(self)
-        kept = [trial for trial in self.result.evaluation if trial.spec.split in folds]
-        part.result = self.result.model_copy(update={"evaluation": kept})
-        return part
+        return self.scored_on([trial for trial in self.result.evaluation if trial.spec.split in folds])
+
+    def scored_on(self, trials: list[Trial]) -> Self:
+        """The same result, scored on these trials of its splits in place of its own."""
+        other = copy.copy(self)
+        other.result = self.result.model_copy(update={"evaluation": trials})
+        vars(other).pop("value", None)
+        return other
 
     def scores(self, trial: Trial, part: Part) -> Scores:
         if (id(trial), part) not in self._scores:
@@ -86,8 +113,12 @@ class ScoredResult:
         return self.result.truth[trial.spec.split][part].array(), trial.predictions[part].array()
 
     def estimate(self, metric: str, trial: Trial) -> Estimate:
-        """One fold's score with its resamples. Only for a result without caveats, which is on the fixed folds."""
-        draws = resampled(metric, *self.arrays(trial), weights_of(self.track.name, trial.spec.split))
+        """One fold's score with its resamples."""
+        track, split = self.track, trial.spec.split
+        samples = self.result.truth[split][track.scored]
+        is_fixed = samples == track.scored_samples.get(split)
+        weights = weights_of(track.name, split) if is_fixed else patient_weights(track.task, samples.patients)
+        draws = resampled(metric, *self.arrays(trial), weights)
         return Estimate(self.scores(trial, self.track.scored)[metric], draws)
 
     def misstated(self) -> dict[str, str]:

@@ -12,7 +12,7 @@ from harness.data.splits import SearchFold, splits_by_name
 from harness.metrics.scores import best_trial
 from harness.records.experiment import Experiment
 from harness.scoring.conflicts import agree
-from harness.scoring.results import ALTERED_FOLDS, MISSTATED, ScoredResult, source_aliases
+from harness.scoring.results import ALTERED_FOLDS, MISSTATED, Aliases, ScoredResult, source_aliases
 from harness.tasks import get_task, get_track
 
 # For one entry on a ranked track, in each fold and seed. The paper's grid has 45.
@@ -96,13 +96,16 @@ def check_results(
     results: Mapping[str, Result],
     sources: Mapping[str, Source],
     search_folds_of: Callable[[ScoredResult], Sequence[SearchFold] | None] = _reference_search_folds,
+    aliases: Aliases | None = None,
 ) -> list[ScoredResult]:
-    """Scores results and gives each its caveats. `results` is by file name, and `sources` is today's code by entry.
+    """Scores results and gives each its caveats. They come back in the order of their file names.
 
+    `results` is by file name, in the order in which they were kept, and `sources` is today's code by entry.
     `search_folds_of` gives the splits that a result should have run on, or None where they are not known.
     """
-    aliases = source_aliases(results.values(), sources)
-    found = [ScoredResult(result, file, aliases) for file, result in sorted(results.items())]
+    aliases = aliases or source_aliases(results.values(), sources)
+    found = [ScoredResult(results[file], file, aliases, place) for place, file in enumerate(results)]
+    found.sort(key=lambda scored: scored.file)
     finished = [scored for scored in found if not scored.result.error]
     checked = dict(zip(finished, check_candidates([_candidate(scored, sources) for scored in finished]), strict=True))
     for scored in found:
@@ -122,8 +125,7 @@ def _candidate(scored: ScoredResult, sources: Mapping[str, Source]) -> Candidate
     experiment, facts = scored.experiment, scored.result.source
     if facts is None and (source := sources.get(experiment.entry)) and source.hash == experiment.entry_source:
         facts = source.facts
-    variant = experiment.variant(scored.result.precision)
-    return Candidate(experiment, scored.result.data, variant, scored.search_trials, facts)
+    return Candidate(experiment, scored.result.data, scored.variant, scored.search_trials, facts)
 
 
 def _staleness(scored: ScoredResult, sources: Mapping[str, Source]) -> Iterator[Caveat]:

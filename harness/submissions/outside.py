@@ -11,7 +11,7 @@ from harness.core.interface import Array
 from harness.records.experiment import Experiment, Limits, Search
 from harness.records.store import read_record
 from harness.records.trial import ExactProbabilities, Trial
-from harness.scoring.conflicts import wording
+from harness.scoring.merging import wording
 from harness.scoring.predictions_file import are_labels
 from harness.scoring.results import with_scores
 from harness.tasks import get_task

@@ -1,5 +1,6 @@
 """verified.json: what a leaderboard's maintainer has verified. It is in no result, so no submitter can set it."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -7,6 +8,7 @@ from pydantic import Field, field_validator
 
 from harness.records.store import read_record, write_record
 from harness.records.trial import Record
+from harness.scoring.results import ScoredResult
 
 Status = Literal["failed", "self-reported", "re-scored", "re-trained"]
 # Weakest first.
@@ -34,6 +36,15 @@ class Verifications(Record):
 
 def read_verifications(leaderboard: Path) -> dict[str, Verification]:
     return read_record(leaderboard / _FILE, Verifications).results if (leaderboard / _FILE).exists() else {}
+
+
+def mark_failed(results: Iterable[ScoredResult], verifications: Mapping[str, Verification]) -> None:
+    """Gives a caveat to each result that failed when it was trained again."""
+    failed = {seal for seal, check in verifications.items() if check.status == "failed"}
+    for scored in results:
+        if failed and scored.result.seal in failed:
+            scored.caveats.append("failed when it was trained again")
+            scored.problems.append("It failed when it was trained again.")
 
 
 def record_verifications(leaderboard: Path, checked: dict[str, Verification]) -> None:

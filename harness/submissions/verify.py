@@ -14,9 +14,10 @@ from harness.execution.scheduler import train_uncached
 from harness.execution.workers import Workers
 from harness.experiments.data import TrackData, track_opener
 from harness.experiments.profiles import profile_entry
-from harness.metrics.scores import track_metric
 from harness.records.store import DamagedRecordError, read_record
 from harness.records.trial import Provenance
+from harness.scoring.merging import in_order
+from harness.scoring.repeats import Repeat, join_repeats, repeats_in
 from harness.scoring.results import ScoredResult, require_track_classes
 from harness.scoring.validity import check_results
 from harness.submissions.verifications import Status, Verification
@@ -38,6 +39,10 @@ class VerifyReport:
     problems: list[str] = field(default_factory=list)
     # Whether it got as far as training. If it then fails, the fault is the result's, not that of missing code or data.
     attempted: bool = False
+    # How training it again came out.
+    retraining: Repeat | None = None
+    # How it compares with the result that it repeats, if it repeats one.
+    repeat: Repeat | None = None
 
     def verification(self) -> Verification | None:
         """What a leaderboard records. A fault that shows without training is left out, as every rebuild finds it."""
@@ -52,8 +57,11 @@ class Verifier:
         self.retrain, self.home = retrain, home
         self._data_of = {synthetic: track_opener(synthetic, data, may_read=True) for synthetic in (False, True)}
 
-    def verify(self, paths: Sequence[Path]) -> list[VerifyReport]:
-        """One report a file. They are checked together, since the variants of an entry share its tuning budget."""
+    def verify(self, paths: Sequence[Path], order: Sequence[str] = ()) -> list[VerifyReport]:
+        """One report a file. They are checked together, since the variants of an entry share its tuning budget.
+
+        `order` is their folder's record of the order in which they were kept.
+        """
         results, reports = {}, {}
         for path in paths:
             try:
@@ -61,7 +69,10 @@ class Verifier:
                 results[path.name] = result
             except DamagedRecordError as error:
                 reports[path.name] = VerifyReport(path.name, problems=[str(error)])
-        reports |= {scored.file: self._verify(scored) for scored in check_results(results, {}, self._search_folds)}
+        checked = check_results(in_order(results, order), {}, self._search_folds)
+        reports |= {scored.file: self._verify(scored) for scored in checked}
+        for repeat in repeats_in(join_repeats(checked)):
+            reports[repeat.file].repeat = repeat
         return [reports[path.name] for path in paths]
 
     def _search_folds(self, scored: ScoredResult) -> list[SearchFold] | None:
@@ -71,8 +82,7 @@ class Verifier:
         return data.limited(experiment.limits) if data.fingerprint == scored.result.data else None
 
     def _verify(self, scored: ScoredResult) -> VerifyReport:
-        value = scored.mean_scores().get(scored.track.metric)
-        report = VerifyReport(scored.file, seal=scored.result.seal, value=value, problems=list(scored.problems))
+        report = VerifyReport(scored.file, seal=scored.result.seal, value=scored.value, problems=list(scored.problems))
         if scored.search_folds is None:
             report.problems = ["It was made on partial or altered data, not on the reference data set."]
         elif self.retrain and scored.experiment.entry_source == OUTSIDE:
@@ -104,10 +114,9 @@ class Verifier:
         trials = train_uncached(jobs, engine, profile.widest_kernel, logs)
         if errors := [trial.error for trial in trials if trial.error]:
             return [f"Training it again failed. {errors[0]} See {logs}."]
-        metric, problems = track_metric(scored.track, scored.track.metric), []
-        value = report.retrained = round(scored.mean_scores(trials)[metric.key], 6)
-        if abs(value - scored.mean_scores()[metric.key]) > (limit := metric.tolerance):
-            problems.append(f"Trained again, its {metric.name} is {value:.4f}: not within {limit} of its own.")
+        repeat = report.retraining = Repeat.of(scored, scored.scored_on(trials))
+        report.retrained = round(repeat.value, 6)
+        problems = [] if repeat.agrees else [f"Trained again, {repeat.summary}"]
         if [trial.parameters for trial in trials] != [trial.parameters for trial in winners]:
             problems.append("Its stated number of parameters is not that of its model.")
         return problems

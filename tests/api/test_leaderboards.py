@@ -67,8 +67,7 @@ def test_rows_of_one_id_are_not_mixed(make_result, noisy, tmp_path):
     first_value = harness.results(tmp_path).predictions("ecg/wang")["NORM"][0]
     assert first_value == real.evaluation[0].predictions["test"].array()[0, 0]
 
-    (tmp_path / real.file_name).rename(tmp_path / f"copy_{real.file_name}")
-    write_result(tmp_path, make_result("ecg", "wang", noisy(1, 2)))
+    write_result(tmp_path, make_result("ecg", "wang", noisy(1, 2), entry_source="other"))
     with pytest.raises(harness.InputError, match="Several rows have the id ecg/wang"):
         harness.results(tmp_path).predictions("ecg/wang")
 

@@ -1,40 +1,13 @@
-import pytest
-
-from harness.bundle import read_bundle, write_result
-from harness.report import publish
+from harness.bundle import read_bundle
 
 
-@pytest.fixture
-def add(tmp_path):
-    """Publishes each result from a bundle of its own, as if from another machine."""
-
-    def publish_all(*results):
-        bundles = [tmp_path / f"machine-{place}" / result.seal for place, result in enumerate(results)]
-        for bundle, result in zip(bundles, results, strict=True):
-            write_result(bundle, result)
-        return publish(bundles, tmp_path / "board")
-
-    return publish_all
-
-
-def test_a_repeat_merges_and_a_finished_run_replaces_a_failed_one(add, make_result, noisy, tmp_path):
+def test_a_copy_merges_and_a_finished_run_replaces_a_failed_one(add, make_result, noisy, tmp_path):
     good = make_result("lung", "area", noisy(1)).model_copy(update={"credit": "Ada"})
     failed = good.model_copy(update={"error": "it broke", "evaluation": []})
     add(failed)
     board = add(good, good.model_copy(update={"credit": ""}), failed)
     assert ([row.rank for row in board.rows], board.conflicts) == ([1], [])
     assert read_bundle(tmp_path / "board" / "results") == [good]
-
-
-def test_rival_predictions_are_both_kept_and_shown_until_one_is_removed(add, make_result, noisy, tmp_path):
-    rivals = [make_result("lung", "area", noisy(shift)) for shift in (1, 2)]
-    add(rivals[0])
-    board = add(*rivals)
-    assert [(row.rank, row.caveats) for row in board.rows] == [(None, ["in conflict"])] * 2
-    assert "different predictions" in (tmp_path / "board" / "README.md").read_text()
-    assert add() == board
-    (tmp_path / "board" / "results" / board.conflicts[0].files[0]).unlink()
-    assert [row.rank for row in add().rows] == [1]
 
 
 def test_one_name_for_different_code_is_a_conflict(add, make_result, noisy):
