@@ -24,7 +24,7 @@ class Host:
     def __init__(self, home):
         self.home, self.checkout = home, home / "check out"
         self.checkout.mkdir()
-        for name in ("Makefile", "docker", "benchmarks"):
+        for name in ("Makefile", "docker", "benchmarks", "leaderboard"):
             (self.checkout / name).symlink_to(ROOT / name)
         (home / "docker").write_text(RECORDER)
         (home / "docker").chmod(0o755)
@@ -95,7 +95,7 @@ def test_sigterm_to_make_reaches_docker(host):
         make.communicate(timeout=20)
 
 
-def test_the_gpu_job_has_no_network_nor_checkout_and_takes_its_inputs_as_text(host):
+def test_the_gpu_job_has_no_network_writes_no_checkout_and_takes_its_inputs_as_text(host):
     state, only = host.home / "the state", '$(shell touch made)`touch made`"; touch made; "'
     (state / "data").mkdir(parents=True)
     folders = {"STATE": str(state), "HARNESS_DATA": f"{state}/data", "HARNESS_CACHE": f"{state}/cache"}
@@ -104,9 +104,10 @@ def test_the_gpu_job_has_no_network_nor_checkout_and_takes_its_inputs_as_text(ho
     assert host.step("Check the inputs", **inputs | {"MATRIX": "../benchmarks/paper"}) == 2
     assert host.step("Check the inputs", **inputs | {"MAX_TIME": "1h; touch made"}) == 2
     assert host.step("Run the matrix", **inputs, GITHUB_TOKEN="secret") == 0
-    assert {"--network=none", "--check", only} <= set(host.arguments())
+    assert {"--network=none", "--check", "--against", only} <= set(host.arguments())
     assert "GITHUB_TOKEN" not in host.arguments()
-    assert host.mounts() == {state / "data": "ro", state / "cache": "rw", state / "runs/paper": "rw"}
+    readable = dict.fromkeys([state / "data", host.checkout / "leaderboard"], "ro")
+    assert host.mounts() == readable | {state / "cache": "rw", state / "runs/paper": "rw"}
     assert not (host.checkout / "made").exists()
 
 
