@@ -63,12 +63,15 @@ class Reproduction:
 
 
 def match_runs(track: Track, about: Publication, results: Sequence[ScoredResult]) -> dict[str, MatchedRuns]:
-    """By the row's name, with /searched after it for the winner of a search like the published one."""
+    """By the row's name, with /searched after it for the winner of a search like the published one.
+
+    `results` are in the order in which they were kept.
+    """
     matched: dict[str, MatchedRuns] = defaultdict(MatchedRuns)
     rows, splits = published_rows(track.name), track.scored_splits
     by_setting = {digest(row.entry, row.axes, row.hyperparameters): row.name for row in rows}
     counted = set()
-    for scored in sorted(results, key=lambda scored: scored.place):
+    for scored in results:
         experiment = scored.experiment
         runs: dict[str, list[Trial]] = defaultdict(list)
         for trial in scored.trials:

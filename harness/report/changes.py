@@ -175,7 +175,7 @@ def _counterparts(new: ScoredResult, earlier: list[ScoredResult]) -> list[Scored
 
 def _of_one_source(new: ScoredResult, earlier: list[ScoredResult]) -> list[ScoredResult]:
     """Those that the new result's code made, or else those of the code that was kept last."""
-    by_source = _by(lambda scored: scored.experiment.entry_source, sorted(earlier, key=lambda scored: scored.place))
+    by_source = _by(lambda scored: scored.experiment.entry_source, earlier)
     return by_source.get(new.experiment.entry_source) or next(reversed(by_source.values()), [])
 
 

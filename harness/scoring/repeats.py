@@ -84,9 +84,13 @@ def repeat_key(scored: ScoredResult) -> str | None:
 
 
 def join_repeats(results: Sequence[ScoredResult]) -> list[ScoredResult]:
-    """Gives the first result of each experiment and seed its `repeats`, and returns the results that count."""
+    """Gives the first result of each experiment and seed its `repeats`, and returns the results that count.
+
+    Those are in the order in which they were kept.
+    """
+    results = sorted(results, key=lambda scored: scored.place)
     first_of: dict[str, ScoredResult] = {}
-    for scored in sorted(results, key=lambda scored: scored.place):
+    for scored in results:
         scored.repeats = []
         first = first_of.setdefault(key, scored) if (key := repeat_key(scored)) else scored
         scored.is_repeat = first is not scored

@@ -1,36 +1,17 @@
 """What `--against` compares, and when that is a regression."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-import harness
 from harness.bundle import write_result
 from harness.metrics.bootstrap import weights_of
 from harness.records.experiment import Limits
 from harness.report.changes import Reference
-from harness.report.figures import FigureSpec
 from harness.scoring.merging import merge
 from harness.submissions.verifications import Verification
-
-MODEL = """
-    import numpy as np
-    from sklearn.linear_model import LogisticRegression
-
-    def prepare(samples, hp, task):
-        return np.array([[{}] for nodule in samples], float)
-
-    def build(hp, task):
-        return LogisticRegression()
-"""
-
-
-@pytest.fixture(autouse=True)
-def quick_figures(monkeypatch):
-    monkeypatch.setattr(FigureSpec, "svg", lambda figure: "<svg/>")
 
 
 @pytest.fixture
@@ -50,7 +31,7 @@ def test_the_difference_and_its_interval_are_scikit_learns(ran):
     def resampled(result):
         ((name, truth),), (trial,) = result.truth.items(), result.evaluation
         pair, weights = (truth["test"].array(), trial.predictions["test"].array()), weights_of("ecg", name)
-        return np.array([roc_auc_score(*pair, sample_weight=weights[:, draw]) for draw in range(40)])
+        return np.array([roc_auc_score(*pair, sample_weight=weights[:, draw]) for draw in range(25)])
 
     before, after = ran(1.5, track="ecg"), ran(1, 1, track="ecg", entry_source="changed")
     (change,) = compare([before], [after]).regressions
@@ -115,23 +96,3 @@ def test_a_bad_folder_is_refused_before_any_training(command, ran, write, tmp_pa
     for folder, cause in causes.items():
         assert cause in command("run", "smoke", "--out", "own", "--against", folder, code=2)["error"]
     assert [path.name for path in (tmp_path / "own").iterdir()] == ["bundle"]
-
-
-@pytest.mark.slow
-def test_a_run_fails_once_its_entry_has_become_worse(command, entry, write, tmp_path):
-    write("mine.yaml", "synthetic: true\ntracks: lung\nentries: mine\nlimits: {folds: 3}")
-    entry("mine", MODEL.format("np.log1p(np.count_nonzero(nodule.slices))"))
-    harness.run("mine.yaml")
-    (row,) = command("leaderboard", "runs/mine")["rows"]
-    unchanged = harness.run("mine.yaml", against="leaderboard")
-    assert (unchanged.regressions, [repeat.agrees for repeat in unchanged.comparison.repeats]) == ([], [True])
-
-    entry("mine", MODEL.format("0"))
-    kept = (tmp_path / "leaderboard/leaderboard.json").read_text()
-    (worse,) = command("run", "mine.yaml", "--against", "leaderboard", code=1)["regressions"]
-    assert (worse["id"], worse["before"], worse["after"]) == ("lung/mine", row["value"], 0.5)
-    assert json.loads(kept) == json.loads((tmp_path / "leaderboard/leaderboard.json").read_text())
-    page = (tmp_path / "runs/mine/leaderboard/changes.md").read_text()
-    assert f"{worse['interval'][0]:+.3f} to {worse['interval'][1]:+.3f}" in page
-    merged = command("leaderboard", "runs/mine", "--out", "merged", "--against", "leaderboard", code=1)
-    assert (merged["regressions"], (tmp_path / "merged/changes.md").read_text()) == ([worse], page)

@@ -28,7 +28,8 @@ NAMES = ["README.md", "lung.md", "trials.csv", "leaderboard.json", "figures/lung
 
 
 @pytest.fixture(autouse=True)
-def quick_figures(monkeypatch):
+def quick_pages(monkeypatch):
+    monkeypatch.setattr("harness.report.current_sources", lambda home: {})
     monkeypatch.setattr(FigureSpec, "svg", lambda figure: f"<svg>{figure.file}</svg>\n{GENERATED}\n")
 
 

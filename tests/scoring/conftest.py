@@ -5,12 +5,19 @@ import pytest
 from harness.bundle import write_result
 from harness.report import publish
 from harness.report.figures import FigureSpec
+from harness.scoring.results import current_sources
+
+
+@pytest.fixture(scope="session")
+def built_in_sources():
+    return current_sources()
 
 
 @pytest.fixture
-def add(tmp_path, monkeypatch):
+def add(tmp_path, monkeypatch, built_in_sources):
     """Publishes each result from a bundle of its own, as if from another machine."""
     monkeypatch.setattr(FigureSpec, "svg", lambda figure: "<svg/>")
+    monkeypatch.setattr("harness.report.current_sources", lambda home: built_in_sources)
     machines = count()
 
     def publish_all(*results, to="board"):

@@ -5,7 +5,7 @@ import pytest
 import harness
 from harness.bundle import Result, read_bundle, write_result
 from harness.core.files import BENCHMARKS
-from harness.records.store import write_record
+from harness.records.store import Store, write_record
 from harness.records.trial import Probabilities
 from harness.scoring.results import with_scores
 from harness.submissions.verify import Verifier
@@ -86,7 +86,7 @@ def test_only_what_passes_is_recorded_and_it_does_not_travel(command, honest, ma
 
 
 @pytest.mark.slow
-def test_only_retraining_finds_invented_predictions(command, write, tmp_path):
+def test_only_retraining_finds_invented_predictions_and_a_run_is_set_against_them(command, write, tmp_path):
     command("entry", "new", "mine", "--task", "lung", "--kind", "sklearn")
     write("mine.yaml", "synthetic: true\ntracks: lung\nentries: mine\nsearch: grid\nlimits: {folds: 2}")
     harness.run("mine.yaml")
@@ -94,6 +94,8 @@ def test_only_retraining_finds_invented_predictions(command, write, tmp_path):
     assert str(tmp_path) not in result.model_dump_json()
     (report,) = command("verify", "runs/mine", "--retrain")["results"]
     assert (report["status"], report["retrained"]) == ("re-trained", pytest.approx(report["value"], abs=1e-6))
+
+    assert report["retraining"]["agrees"]
 
     def invented(trial):
         test = Probabilities.of(1 - trial.predictions["test"].array())
@@ -103,7 +105,18 @@ def test_only_retraining_finds_invented_predictions(command, write, tmp_path):
     write_result(tmp_path / "forged", forged)
     assert command("verify", "forged")["passed"]
     assert "Trained again" in command("verify", "forged", "--retrain", code=1)["results"][0]["problems"][0]
-    command("leaderboard", "forged")
+    (kept,) = command("leaderboard", "forged")["rows"]
+    better = harness.run("mine.yaml", against="leaderboard")
+    assert (better.regressions, [change.verdict for change in better.comparison.changes]) == ([], ["better"])
+    merged = command("leaderboard", "forged", "--out", "merged", "--against", "runs/mine", code=1)
+    (worse,) = merged["regressions"]
+    assert (worse["id"], worse["before"], worse["after"]) == (kept["id"], report["value"], kept["value"])
+    assert "{:+.3f} to {:+.3f}".format(*worse["interval"]) in (tmp_path / "merged/changes.md").read_text()
+    # From these stored trials, the entry comes out worse without any training.
+    write_result(tmp_path / "honest", result)
+    for trial in forged.evaluation:
+        Store(tmp_path / "runs/mine/trials").put(trial)
+    assert command("run", "mine.yaml", "--against", "honest", code=1)["regressions"] == [worse]
     for options, code in [(["--retrain"], 1), ([], 0)]:
         command("verify", "forged", "--record", "leaderboard", *options, code=code)
         assert [row["verification"] for row in command("leaderboard")["rows"]] == ["failed"]
