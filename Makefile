@@ -35,14 +35,17 @@ HARNESS := $(BIN)/harness
 INSTALLED := $(READY)
 endif
 
-.PHONY: bench cli setup test test-slow test-all perf perf-tiny precision lint lint-deploy leaderboard surveys lock image image-smoke
+.PHONY: bench gpu-check cli setup test test-slow test-all perf perf-short perf-tiny h100-counts precision lint lint-deploy leaderboard surveys lock image image-smoke
 
 ifeq ($(GPU),1)
-bench: export HARNESS_DEVICE ?= gpu
+bench gpu-check: export HARNESS_DEVICE ?= gpu
 endif
 # With exec, the SIGTERM that make passes on does not stop at the shell.
 bench: $(INSTALLED)
 	@exec $(HARNESS) run "$$BENCH_MATRIX" $(if $(BENCH_ONLY),--only "$$BENCH_ONLY") $(ARGS)
+
+gpu-check: $(INSTALLED)
+	@exec $(HARNESS) gpu-check $(ARGS)
 
 cli: $(INSTALLED)
 	@exec $(HARNESS) $(ARGS)
@@ -52,17 +55,23 @@ setup: $(READY)
 test: $(READY)
 	$(PYTEST) -m "not slow" $(ARGS)
 
-test-slow: $(READY)
+test-slow: $(VENV)/h100
 	$(PYTEST) -m slow $(ARGS)
 
-test-all: $(READY)
+test-all: $(VENV)/h100
 	$(PYTEST) $(ARGS)
 
-perf: $(READY)
+perf: $(VENV)/pytorch
 	$(BIN)/pytest tests/perf --benchmark-columns=min,max,rounds --benchmark-sort=name --benchmark-time-unit=s $(ARGS)
+
+perf-short:
+	$(MAKE) perf ARGS=--short
 
 perf-tiny: $(READY)
 	$(BIN)/pytest tests/perf --tiny --benchmark-disable $(ARGS)
+
+h100-counts: $(VENV)/h100
+	PYTHONPATH=$< $(BIN)/python tests/perf/h100.py $(ARGS)
 
 precision: $(READY)
 	$(BIN)/python tests/perf/precision.py
@@ -102,11 +111,20 @@ lock: $(BIN)/uv
 	echo uv | $(COMPILE) - -o requirements/uv.txt $(ARGS)
 	$(COMPILE) pyproject.toml --group build --group dev --extra ray -o requirements/cpu.txt $(ARGS)
 	$(COMPILE) pyproject.toml --group build --group dev --extra ray --extra gpu -o requirements/gpu.txt $(ARGS)
+	printf '%s; sys_platform == "linux"\n' jax-cuda12-pjrt jax-cuda12-plugin nvidia-cuda-nvcc-cu12 | \
+		$(COMPILE) - --no-deps --constraints requirements/gpu.txt -o requirements/h100.txt $(ARGS)
+	echo torch==2.13.0 | $(COMPILE) - -o requirements/pytorch.txt $(ARGS)
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("Python 3.11 to 3.13 is needed: pass PYTHON=python3.12, for example.")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --require-hashes -r requirements/uv.txt
+
+# XLA's GPU compiler and PyTorch stay off the import path, except for the scripts that need them.
+$(VENV)/h100 $(VENV)/pytorch: $(VENV)/%: requirements/%.txt | $(READY)
+	rm -rf $@ $@.partial
+	$(BIN)/uv pip install --quiet --python $(VENV) --target $@.partial --no-deps --require-hashes -r $<
+	mv $@.partial $@
 
 $(READY): $(LOCK) pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(VENV) --compile-bytecode --require-hashes -r $(LOCK)

@@ -16,8 +16,13 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from harness.core.deferred_imports import deferred
 from harness.core.errors import BrokenRuleError, is_disk_full, summary
 from harness.execution.compilation_cache import replace_damaged_programs
+
+# Keras imports them for its plots and its audio files, which takes a fifth of a worker's start.
+_SELDOM_USED = ("matplotlib", "matplotlib.patches", "matplotlib.pyplot", "scipy.signal")
+_IMPORT_KERAS = ("harness.training.", "harness.search.")
 
 
 class _Reporter:
@@ -68,7 +73,8 @@ def _imported(function: str) -> Any:
     gc.collect()  # Or an earlier call's garbage would be kept too.
     gc.disable()
     try:
-        return pkgutil.resolve_name(function)
+        with deferred(_SELDOM_USED if function.startswith(_IMPORT_KERAS) else ()):
+            return pkgutil.resolve_name(function)
     finally:
         gc.freeze()
         gc.enable()

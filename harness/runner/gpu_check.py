@@ -20,7 +20,7 @@ from harness.core.files import BENCHMARKS
 from harness.core.interface import Values
 from harness.execution.executor import Executor, LocalExecutor
 from harness.execution.workers import Call, LostError
-from harness.experiments.data import open_track
+from harness.experiments.data import TrackData, open_track
 from harness.records.trial import LabelledIds, Trial, TrialSpec
 from harness.runner.doctor import Diagnosis, diagnose
 from harness.tasks import get_task, main_track
@@ -37,17 +37,17 @@ _ECG: Values = {"optimizer": "sgd", "learning_rate": 0.001}
 log = logging.getLogger(__name__)
 
 
-class _Network(NamedTuple):
+class Network(NamedTuple):
     task: str
     point: Values
     batch_size: int
 
 
 NETWORKS = {
-    "rnc1": _Network("lung", _LUNG | {"conv1": 48}, 128),
-    "rnc2": _Network("lung", _LUNG | {"conv1": 32, "conv2": 96}, 128),
-    "ribeiro": _Network("ecg", _ECG, 64),
-    "rajpurkar": _Network("ecg", _ECG, 128),
+    "rnc1": Network("lung", _LUNG | {"conv1": 48}, 128),
+    "rnc2": Network("lung", _LUNG | {"conv1": 32, "conv2": 96}, 128),
+    "ribeiro": Network("ecg", _ECG, 64),
+    "rajpurkar": Network("ecg", _ECG, 128),
 }
 
 
@@ -103,7 +103,8 @@ def _compare_engines(found: GpuCheck, names: list[str], executor: Executor, engi
         }
 
     def submit(name: str, stage: Stage, epochs: int, steps: int, alone: bool) -> Future[Any]:
-        arguments = _job(name, networks[name], epochs, steps), stage
+        data = open_track(main_track(networks[name].task), synthetic=True, data=None, may_read=True)
+        arguments = timing_job(BENCHMARKS / "entries" / name, networks[name], data, epochs, steps), stage
         log_file = out / "logs" / f"{name}.{stage.engine}.log"
         call = Call("harness.training.timing:timed_trial", arguments, stage.environment, log_file, whole_device=alone)
         return executor.submit(call)
@@ -139,9 +140,8 @@ def _compare_results(comparison: Comparison, fast: Trial, plain: Trial) -> list[
     return [f"On {comparison.network}, the engines differ by more than {TOLERANCE}. Train with --engine fit here."]
 
 
-def _job(name: str, network: _Network, epochs: int, steps: int) -> Job:
-    """Synthetic samples, repeated to fill the steps of an epoch."""
-    data, folder = open_track(main_track(network.task), True, None, may_read=True), BENCHMARKS / "entries" / name
+def timing_job(folder: Path, network: Network, data: TrackData, epochs: int, steps: int) -> Job:
+    """For the entry in the folder. One batch of samples is repeated to fill the steps of an epoch."""
     split = data.search_folds[0].evaluation[0].with_at_most(network.batch_size)
     spec = TrialSpec(
         task=network.task,

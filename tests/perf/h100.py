@@ -56,6 +56,9 @@ gpu_device_info {{
 }}"""
 INSTRUCTION = re.compile(r"^ +(?:ROOT )?(%\S+) = (.+?) ([a-z-]+)\((.*?)\)(?:,|$)", re.MULTILINE)
 ARRAY = re.compile(r"\b(pred|[a-z]+(\d+))\[([\d,]*)\]")
+CASES = ("rnc1:128", "rnc2:128", "ribeiro:16", "ribeiro:128", "rajpurkar:16", "rajpurkar:128")
+# The kernels are chosen before their code is optimised.
+UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_gpu_disable_gpuasm_optimizations": True}
 KERNELS = ("fusion", "custom-call", "copy")
 
 
@@ -66,7 +69,9 @@ def traffic(computation):
         arrays = ARRAY.findall(result)
         if operation == "custom-call":
             arrays = [array for array in arrays if array[0] not in ("u8", "s8")]  # A library's scratch space.
-        size[name] = sum(int(bits or 8) // 8 * math.prod(map(int, re.findall(r"\d+", dims))) for _, bits, dims in arrays)
+        size[name] = sum(
+            int(bits or 8) // 8 * math.prod(map(int, re.findall(r"\d+", dims))) for _, bits, dims in arrays
+        )
         if operation in KERNELS:
             kernels += 1
             moved += size[name] + sum(size[operand] for operand in re.findall(r"%[\w.-]+", operands))
@@ -102,8 +107,11 @@ def built(name, size):
     return model, inputs, labels
 
 
-def main(cases: list[str], as_json: Annotated[bool, typer.Option("--json")] = False):
-    """Each case is NETWORK:BATCH:FORM,FORM. A form is plain, direct or rewritten."""
+def main(
+    cases: Annotated[list[str] | None, typer.Argument(help="Such as rnc1:128:plain,direct,rewritten.")] = None,
+    as_json: Annotated[bool, typer.Option("--json")] = False,
+):
+    cases = cases or [f"{case}:plain,direct,rewritten" for case in CASES]
     jax.devices()  # It finds the plugin.
     [device] = topologies.get_topology_desc("h100", "cuda", target_config=TARGET, topology="1x1x1").devices
     tuning.on_cpu = lambda: False
@@ -124,7 +132,7 @@ def main(cases: list[str], as_json: Annotated[bool, typer.Option("--json")] = Fa
                 program.direct, batch = form == "direct", Batch.of(inputs, labels, program.blocks)
                 *arrays, room = program._train_arguments([(batch,)], [keep_rates(model)])
                 lowered = program._train.lower(*on_the_h100((state_of(model), *arrays)), room)
-            kernels, moved = counts(lowered.compile(), steps, inputs.shape)
+            kernels, moved = counts(lowered.compile(UNOPTIMISED), steps, inputs.shape)
             row = {"network": name, "batch": int(size), "form": form}
             rows.append(row | {"kernels a step": round(kernels), "MB a sample": round(moved / 1e6 / int(size), 2)})
     print(json.dumps(rows) if as_json else tabulate(rows, "keys", "github"))

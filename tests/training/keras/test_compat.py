@@ -21,6 +21,8 @@ def model():
         ("keras.src.utils.module_utils:tensorflow", "_available"),
         ("keras.src.backend.jax.ops:nn", "sigmoid"),
         ("keras.src.backend.jax.ops:nn", "binary_crossentropy"),
+        ("keras.src.initializers:random_initializers", "random"),
+        ("keras.src.random:seed_generator", "draw_seed"),
         ("keras:Model", "_flatten_layers"),
         ("keras:Model", "_symbolic_build"),
         ("keras.layers:BatchNormalization", compat.MOMENTS_METHOD),

@@ -2,7 +2,7 @@
 
 import math
 from functools import cache, partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +15,20 @@ Tensor: TypeAlias = Any
 # Writing a number to memory and reading it back takes as long as about this many multiplications.
 _TRAFFIC = 64
 _LONGEST_TILE = 64
+# Where Winograd's transforms evaluate a tile, and infinity. Each further point would magnify rounding more.
+_POINTS = (0, 1, -1, 2, -1 / 2, -2, 1 / 2)
 # The constants of Threefry-2x32 with 20 rounds (Salmon et al. 2011), which is JAX's generator.
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
+
+
+class Transforms(NamedTuple):
+    """Real matrices for which back((of_tile tile) × (of_kernel kernel)) is the valid part of a convolution."""
+
+    of_tile: Array
+    of_kernel: Array
+    back: Array
+    magnifies_rounding: bool
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))
@@ -50,7 +61,7 @@ matmul.defvjp(_matmul_forward, _matmul_backward)
 
 
 def convolve(x: Tensor, kernel: Tensor, stride: int, dilation: int, padding: str, precision: str) -> Tensor:
-    """Keras' Conv1D before bias and activation, as matrix products over windows or over the spectra of tiles."""
+    """Keras' Conv1D before bias and activation, as matrix products over windows or over transformed tiles."""
     batch, length, _ = x.shape
     span = (len(kernel) - 1) * dilation + 1
     if padding == "causal":
@@ -70,16 +81,16 @@ def convolve(x: Tensor, kernel: Tensor, stride: int, dilation: int, padding: str
     def folded(steps: int) -> Tensor:
         return _window(x, before, steps * stride).reshape(batch, steps, -1)
 
-    tile = _cheapest_tile(batch, outputs, *kernel.shape) if dilation == 1 else None
-    if tile is None:
+    transforms = _cheapest_transforms(batch, outputs, *kernel.shape, precision) if dilation == 1 else None
+    if transforms is None:
         padded = folded(outputs + (taps - 1) * dilation)
         windows = jnp.concatenate([padded[:, tap * dilation :][:, :outputs] for tap in range(taps)], axis=-1)
         rows = matmul(windows.reshape(batch * outputs, -1), kernel.reshape(-1, kernel.shape[-1]), precision)
         return rows.reshape(batch, outputs, -1)
-    hop = tile - taps + 1
+    tile, hop = transforms.of_tile.shape[1], len(transforms.back)
     hops = folded((math.ceil(outputs / hop) + 1) * hop).reshape(batch, -1, hop, kernel.shape[1])
     tiles = folded(tile)[:, None] if hop >= outputs else jnp.concatenate([hops[:, :-1], hops[:, 1:, : taps - 1]], 2)
-    return _by_spectra(tiles, kernel, precision)[:, :outputs]
+    return _transformed(tiles, kernel, transforms, precision)[:, :outputs]
 
 
 def _window(x: Tensor, before: int, length: int) -> Tensor:
@@ -87,45 +98,58 @@ def _window(x: Tensor, before: int, length: int) -> Tensor:
     return lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), (before, length - before - x.shape[1], 0), (0, 0, 0)])
 
 
-def _by_spectra(tiles: Tensor, kernel: Tensor, precision: str) -> Tensor:
+def _transformed(tiles: Tensor, kernel: Tensor, transforms: Transforms, precision: str) -> Tensor:
     batch, count, tile, channels = tiles.shape
     taps, _, filters = kernel.shape
-    of_tile, of_kernel, back = _transforms(tile, taps)
     # In TF32, each transform would add as much error as a whole direct convolution has.
-    spectra = matmul(of_tile, jnp.moveaxis(tiles, 2, 0).reshape(tile, -1), precision, False)
-    response = matmul(of_kernel, kernel.reshape(taps, -1), precision, False)
-    mixed = matmul(spectra.reshape(-1, batch * count, channels), response.reshape(-1, channels, filters), precision)
-    steps = matmul(back, mixed.reshape(len(mixed), -1), precision, False)
+    inputs = matmul(transforms.of_tile, jnp.moveaxis(tiles, 2, 0).reshape(tile, -1), precision, False)
+    weights = matmul(transforms.of_kernel, kernel.reshape(taps, -1), precision, False)
+    inputs, weights = inputs.reshape(-1, batch * count, channels), weights.reshape(-1, channels, filters)
+    mixed = matmul(inputs, weights, precision, not transforms.magnifies_rounding)
+    steps = matmul(transforms.back, mixed.reshape(len(mixed), -1), precision, False)
     return jnp.moveaxis(steps.reshape(-1, batch, count, filters), 0, 2).reshape(batch, -1, filters)
 
 
 @cache
-def _transforms(tile: int, taps: int) -> tuple[Array, ...]:
-    """Real matrices A, G and B for which B((A tile) × (G kernel)) is the valid part of the convolution.
-
-    They are a Fourier transform at half-integer frequencies, which pair up with none left over, and
-    Gauss' three real multiplications for each complex one.
-    """
+def _fourier(tile: int, taps: int) -> Transforms:
+    """Half-integer frequencies pair up with none left over, and a complex product takes Gauss' three real ones."""
     waves = np.exp(-2j * np.pi * np.outer(np.arange(tile // 2) + 0.5, np.arange(tile)) / tile)
     x, w, y = waves, waves[:, :taps].conj(), waves[:, : tile - taps + 1].conj().T * 2 / tile
     of_tile = np.concatenate([x.real + x.imag, x.real, x.imag])
     of_kernel = np.concatenate([w.real, w.imag - w.real, w.real + w.imag])
     back = np.concatenate([y.real - y.imag, -y.imag, -y.real], axis=1)
-    return tuple(matrix.astype(np.float32) for matrix in (of_tile, of_kernel, back))
+    return Transforms(*(matrix.astype(np.float32) for matrix in (of_tile, of_kernel, back)), False)
 
 
-def _cheapest_tile(batch: int, outputs: int, taps: int, channels: int, filters: int) -> int | None:
+@cache
+def _winograd(tile: int, taps: int) -> Transforms:
+    """Polynomials are multiplied at real points, which takes one product for each step of the tile."""
+
+    def values(terms: int) -> Array:
+        return np.vstack([np.vander(_POINTS[: tile - 1], terms, increasing=True), np.eye(terms)[-1]])
+
+    matrices = np.linalg.inv(values(tile)).T, values(taps), values(tile - taps + 1).T
+    return Transforms(*(matrix.astype(np.float32) for matrix in matrices), True)
+
+
+def _cheapest_transforms(
+    batch: int, outputs: int, taps: int, channels: int, filters: int, precision: str
+) -> Transforms | None:
     """None where plain windows cost less than any tile."""
-    costs: dict[int | None, float] = {None: batch * outputs * taps * channels * (filters + _TRAFFIC * (taps > 1))}
-    for tile in range(taps + taps % 2, _LONGEST_TILE + 1, 2):
-        hop = tile - taps + 1
-        # A tile may reach into the next hop, but not past it.
-        if hop >= min(taps - 1, outputs):
-            tiles, products = batch * math.ceil(outputs / hop), 1.5 * tile
-            mixing = channels * filters * (tiles + taps + _TRAFFIC)
-            transforms = tiles * (channels * (tile + 2 * _TRAFFIC) + filters * (hop + 2 * _TRAFFIC))
-            costs[tile] = products * (mixing + transforms)
-    return min(costs, key=costs.__getitem__)
+
+    def cost(transforms: Transforms | None) -> float:
+        if transforms is None:
+            return batch * outputs * taps * channels * (filters + 2 * _TRAFFIC * (taps > 1))
+        (products, tile), hop = transforms.of_tile.shape, len(transforms.back)
+        tiles = batch * math.ceil(outputs / hop)
+        mixing = channels * filters * (tiles + taps + _TRAFFIC)
+        return products * (mixing + tiles * (channels * (tile + 2 * _TRAFFIC) + filters * (hop + 2 * _TRAFFIC)))
+
+    # A tile may reach into the next hop, but not past it.
+    tiles = [tile for tile in range(taps, _LONGEST_TILE + 1) if tile - taps + 1 >= min(taps - 1, outputs)]
+    fourier = [_fourier(tile, taps) for tile in tiles if tile % 2 == 0]
+    winograd = [_winograd(tile, taps) for tile in tiles if 1 < tile <= len(_POINTS) + 1 and precision == "float32"]
+    return min([None, *fourier, *winograd], key=cost)
 
 
 def largest(x: Tensor, axes: tuple[int, ...]) -> Tensor:

@@ -60,10 +60,27 @@ def test_conv1d_of_any_shape(length, taps, step, padding, traffic):
 @pytest.mark.parametrize(("length", "stride"), [(1000, 1), (250, 4), (63, 2), (16, 1)])
 @pytest.mark.parametrize(("precision", "within"), [("float32", 2e-5), ("bfloat16", 2e-2)])
 @pytest.mark.slow
-def test_the_papers_convolutions_go_by_spectra(length, stride, precision, within):
-    assert operations._cheapest_tile(64, -(-length // stride), 16 // stride, 128 * stride, 128)
+def test_the_papers_convolutions_go_by_transforms(length, stride, precision, within):
+    assert operations._cheapest_transforms(64, -(-length // stride), 16 // stride, 128 * stride, 128, precision)
     model = keras.Sequential([keras.Input((length, 128)), layers.Conv1D(128, 16, stride, "same")])
     assert_rewriting_changes_nothing(model, signals(4 if length > 250 else 64, length, 128), precision, within)
+
+
+@pytest.mark.parametrize("kind", [operations._fourier, operations._winograd])
+def test_each_transform_gives_numpys_correlation(kind):
+    for tile, taps in [(tile, taps) for tile in (2, 4, 6, 8) for taps in range(1, tile + 1)]:
+        (of_tile, of_kernel, back, _), (x, kernel) = kind(tile, taps), np.split(signals(tile + taps), [tile])
+        np.testing.assert_allclose(back @ (of_tile @ x * (of_kernel @ kernel)), np.correlate(x, kernel), atol=2e-5)
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(3, 1), (5, 1), (5, 2)])
+@pytest.mark.slow
+def test_short_kernels_go_by_winograds_transforms_in_float32_alone(taps, stride):
+    sizes = 32, -(-45 // stride), -(-taps // stride), 128 * stride, 128
+    assert operations._cheapest_transforms(*sizes, "float32").magnifies_rounding
+    assert not getattr(operations._cheapest_transforms(*sizes, "bfloat16"), "magnifies_rounding", False)
+    model = keras.Sequential([keras.Input((45, 128)), layers.Conv1D(128, taps, stride, "same")])
+    assert_rewriting_changes_nothing(model, signals(32, 45, 128))
 
 
 @pytest.mark.parametrize(
