@@ -56,7 +56,7 @@ gpu_device_info {{
 }}"""
 INSTRUCTION = re.compile(r"^ +(?:ROOT )?(%\S+) = (.+?) ([a-z-]+)\((.*?)\)(?:,|$)", re.MULTILINE)
 ARRAY = re.compile(r"\b(pred|[a-z]+(\d+))\[([\d,]*)\]")
-CASES = ("rnc1:128", "rnc2:128", "ribeiro:16", "ribeiro:128", "rajpurkar:16", "rajpurkar:128")
+CASES = ("rnc1:128", "rnc2:128", "ribeiro:16", "ribeiro:128", "rajpurkar:128")
 # The kernels are chosen before their code is optimised.
 UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_gpu_disable_gpuasm_optimizations": True}
 KERNELS = ("fusion", "custom-call", "copy")
@@ -129,9 +129,9 @@ def main(
                 lowered = step.lower(*on_the_h100((state_of(model), (inputs, labels))))
             else:
                 program = Program(model, True, "float32", steps := tuning.steps_a_call(inputs.shape))
-                program.direct, batch = form == "direct", Batch.of(inputs, labels, program.blocks)
-                *arrays, room = program._train_arguments([(batch,)], [keep_rates(model)])
-                lowered = program._train.lower(*on_the_h100((state_of(model), *arrays)), room)
+                program.convolutions, batch = form, Batch.of(inputs, labels, program.blocks)
+                *arrays, constants = program._train_arguments([(batch,)], [keep_rates(model)])
+                lowered = program._train.lower(*on_the_h100((state_of(model), *arrays)), constants)
             kernels, moved = counts(lowered.compile(UNOPTIMISED), steps, inputs.shape)
             row = {"network": name, "batch": int(size), "form": form}
             rows.append(row | {"kernels a step": round(kernels), "MB a sample": round(moved / 1e6 / int(size), 2)})

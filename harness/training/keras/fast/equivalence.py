@@ -62,8 +62,8 @@ def difference(program: Program, model: Any, batch: Batch, keep: Array, evaluate
     """The first thing that the two disagree on, if any. The model's variables are left as they are."""
     # The rounding of bfloat16, or of a GPU's TF32, would hide a mistake. Otherwise the very program that trains is run.
     if program.precision != "float32" or not tuning.on_cpu():
-        direct, program = program.direct, Program(program.model, program.pads, "float32", **_NO_AUTOTUNING)
-        program.direct = direct
+        convolutions, program = program.convolutions, Program(program.model, program.pads, "float32", **_NO_AUTOTUNING)
+        program.convolutions = convolutions
     if program.pads:
         batch = batch._replace(real=max(1, min(_REAL_ROWS, batch.real, batch.size - 1)))
     data = tuple(np.asarray(array)[: batch.real] for array in batch.data())

@@ -21,7 +21,7 @@ _CHUNK = 2**17
 # JAX's generator, from some way into its stream: a key is a seed and an offset. It is never seeded or split.
 _FROM_OFFSET = define_prng_impl(
     key_shape=(3,),
-    random_bits=lambda key, _bit_width, shape: threefry(key, key[2] + jnp.arange(*shape, dtype=jnp.uint32)),
+    random_bits=lambda key, _bit_width, shape: threefry(key, key[2] + jnp.arange(shape[0], dtype=jnp.uint32)),
     **dict.fromkeys(("seed", "split", "fold_in"), NotImplemented),
 )
 

@@ -1,34 +1,18 @@
-"""Faster equals of Keras' convolution, pooling and dropout, as functions of JAX arrays."""
+"""Faster equals of Keras' matrix product, pooling and dropout, as functions of JAX arrays."""
 
 import math
-from functools import cache, partial
-from typing import Any, NamedTuple, TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from harness.core.interface import Array
-
 Tensor: TypeAlias = Any
-# Writing a number to memory and reading it back takes as long as about this many multiplications.
-_TRAFFIC = 64
-_LONGEST_TILE = 64
-# Where Winograd's transforms evaluate a tile, and infinity. Each further point would magnify rounding more.
-_POINTS = (0, 1, -1, 2, -1 / 2, -2, 1 / 2)
 # The constants of Threefry-2x32 with 20 rounds (Salmon et al. 2011), which is JAX's generator.
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
-
-
-class Transforms(NamedTuple):
-    """Real matrices for which back((of_tile tile) × (of_kernel kernel)) is the valid part of a convolution."""
-
-    of_tile: Array
-    of_kernel: Array
-    back: Array
-    magnifies_rounding: bool
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))
@@ -58,98 +42,6 @@ def _product(left: Tensor, right: Tensor, tf32: bool) -> Tensor:
 
 
 matmul.defvjp(_matmul_forward, _matmul_backward)
-
-
-def convolve(x: Tensor, kernel: Tensor, stride: int, dilation: int, padding: str, precision: str) -> Tensor:
-    """Keras' Conv1D before bias and activation, as matrix products over windows or over transformed tiles."""
-    batch, length, _ = x.shape
-    span = (len(kernel) - 1) * dilation + 1
-    if padding == "causal":
-        before, after = span - 1, 0
-    else:
-        [(before, after)] = lax.padtype_to_pads([length], [span], [stride], padding.upper())
-    outputs = (before + length + after - span) // stride + 1
-
-    # On a short input, the outer taps meet nothing but padding.
-    first = max(0, -(((outputs - 1) * stride - before) // dilation))
-    kernel, before = kernel[first : (before + length - 1) // dilation + 1], before - first * dilation
-
-    # With `stride` steps folded into channels, a strided convolution is a shorter one of stride 1.
-    taps = math.ceil(len(kernel) / stride)
-    kernel = jnp.pad(kernel, [(0, taps * stride - len(kernel)), (0, 0), (0, 0)]).reshape(taps, -1, kernel.shape[-1])
-
-    def folded(steps: int) -> Tensor:
-        return _window(x, before, steps * stride).reshape(batch, steps, -1)
-
-    transforms = _cheapest_transforms(batch, outputs, *kernel.shape, precision) if dilation == 1 else None
-    if transforms is None:
-        padded = folded(outputs + (taps - 1) * dilation)
-        windows = jnp.concatenate([padded[:, tap * dilation :][:, :outputs] for tap in range(taps)], axis=-1)
-        rows = matmul(windows.reshape(batch * outputs, -1), kernel.reshape(-1, kernel.shape[-1]), precision)
-        return rows.reshape(batch, outputs, -1)
-    tile, hop = transforms.of_tile.shape[1], len(transforms.back)
-    hops = folded((math.ceil(outputs / hop) + 1) * hop).reshape(batch, -1, hop, kernel.shape[1])
-    tiles = folded(tile)[:, None] if hop >= outputs else jnp.concatenate([hops[:, :-1], hops[:, 1:, : taps - 1]], 2)
-    return _transformed(tiles, kernel, transforms, precision)[:, :outputs]
-
-
-def _window(x: Tensor, before: int, length: int) -> Tensor:
-    """`length` steps, starting `before` ahead of the first, with zeros outside."""
-    return lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), (before, length - before - x.shape[1], 0), (0, 0, 0)])
-
-
-def _transformed(tiles: Tensor, kernel: Tensor, transforms: Transforms, precision: str) -> Tensor:
-    batch, count, tile, channels = tiles.shape
-    taps, _, filters = kernel.shape
-    # In TF32, each transform would add as much error as a whole direct convolution has.
-    inputs = matmul(transforms.of_tile, jnp.moveaxis(tiles, 2, 0).reshape(tile, -1), precision, False)
-    weights = matmul(transforms.of_kernel, kernel.reshape(taps, -1), precision, False)
-    inputs, weights = inputs.reshape(-1, batch * count, channels), weights.reshape(-1, channels, filters)
-    mixed = matmul(inputs, weights, precision, not transforms.magnifies_rounding)
-    steps = matmul(transforms.back, mixed.reshape(len(mixed), -1), precision, False)
-    return jnp.moveaxis(steps.reshape(-1, batch, count, filters), 0, 2).reshape(batch, -1, filters)
-
-
-@cache
-def _fourier(tile: int, taps: int) -> Transforms:
-    """Half-integer frequencies pair up with none left over, and a complex product takes Gauss' three real ones."""
-    waves = np.exp(-2j * np.pi * np.outer(np.arange(tile // 2) + 0.5, np.arange(tile)) / tile)
-    x, w, y = waves, waves[:, :taps].conj(), waves[:, : tile - taps + 1].conj().T * 2 / tile
-    of_tile = np.concatenate([x.real + x.imag, x.real, x.imag])
-    of_kernel = np.concatenate([w.real, w.imag - w.real, w.real + w.imag])
-    back = np.concatenate([y.real - y.imag, -y.imag, -y.real], axis=1)
-    return Transforms(*(matrix.astype(np.float32) for matrix in (of_tile, of_kernel, back)), False)
-
-
-@cache
-def _winograd(tile: int, taps: int) -> Transforms:
-    """Polynomials are multiplied at real points, which takes one product for each step of the tile."""
-
-    def values(terms: int) -> Array:
-        return np.vstack([np.vander(_POINTS[: tile - 1], terms, increasing=True), np.eye(terms)[-1]])
-
-    matrices = np.linalg.inv(values(tile)).T, values(taps), values(tile - taps + 1).T
-    return Transforms(*(matrix.astype(np.float32) for matrix in matrices), True)
-
-
-def _cheapest_transforms(
-    batch: int, outputs: int, taps: int, channels: int, filters: int, precision: str
-) -> Transforms | None:
-    """None where plain windows cost less than any tile."""
-
-    def cost(transforms: Transforms | None) -> float:
-        if transforms is None:
-            return batch * outputs * taps * channels * (filters + 2 * _TRAFFIC * (taps > 1))
-        (products, tile), hop = transforms.of_tile.shape, len(transforms.back)
-        tiles = batch * math.ceil(outputs / hop)
-        mixing = channels * filters * (tiles + taps + _TRAFFIC)
-        return products * (mixing + tiles * (channels * (tile + 2 * _TRAFFIC) + filters * (hop + 2 * _TRAFFIC)))
-
-    # A tile may reach into the next hop, but not past it.
-    tiles = [tile for tile in range(taps, _LONGEST_TILE + 1) if tile - taps + 1 >= min(taps - 1, outputs)]
-    fourier = [_fourier(tile, taps) for tile in tiles if tile % 2 == 0]
-    winograd = [_winograd(tile, taps) for tile in tiles if 1 < tile <= len(_POINTS) + 1 and precision == "float32"]
-    return min([None, *fourier, *winograd], key=cost)
 
 
 def largest(x: Tensor, axes: tuple[int, ...]) -> Tensor:
@@ -196,6 +88,15 @@ def pool_by_reshaping(x: Tensor, mode: str, sizes: tuple[int, ...], strides: tup
         config.append((before, outputs * stride - before - length, 0))
     windows = lax.pad(x, jnp.asarray(-jnp.inf, x.dtype), [(0, 0, 0), *config, (0, 0, 0)]).reshape(*shape, -1)
     return (largest if mode == "max" else jnp.mean)(windows[tuple(kept)], tuple(range(2, len(shape), 2)))
+
+
+def max_over_windows(x: Tensor, size: int, stride: int, padding: str) -> Tensor:
+    """MaxPooling1D whose windows overlap. XLA takes the gradient of its own one element at a time."""
+    [pads] = lax.padtype_to_pads([x.shape[1]], [size], [stride], padding.upper())
+    padded = jnp.pad(x, [(0, 0), pads, (0, 0)], constant_values=-jnp.inf)
+    reach = padded.shape[1] - size + 1
+    shifted = [lax.slice_in_dim(padded, start, start + reach, stride, axis=1) for start in range(size)]
+    return largest(jnp.stack(shifted), (0,))
 
 
 def dropout(x: Tensor, keep: Tensor, seed: Tensor) -> Tensor:

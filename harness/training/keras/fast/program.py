@@ -15,28 +15,27 @@ from harness.core.interface import Array
 from harness.training.keras import compat
 from harness.training.keras.fast.batches import Batch, stacked
 from harness.training.keras.fast.operations import Tensor
-from harness.training.keras.fast.rewrite import dropouts, find_blocks, rewritten
+from harness.training.keras.fast.rewrite import Convolutions, dropouts, find_blocks, rewritten
 
 # The values of `variables`, in its order.
 State: TypeAlias = tuple[list[Tensor], ...]
 Logs: TypeAlias = dict[str, Tensor]
 # Inputs, labels, the count of real rows, and `keep_rates`.
 _Arguments: TypeAlias = tuple[Tensor, ...]
-# What a compiled step takes as constant: the stem's capacities, or None for direct convolutions.
-_Room: TypeAlias = tuple[int, ...] | None
+# What a compiled step takes as constant: how it convolves, and the stem's capacities.
+_Constants: TypeAlias = tuple[Convolutions, tuple[int, ...]]
 
 
 class Form(NamedTuple):
     """A way to compute a step. Every form gives the same result, up to rounding."""
 
-    # Whether convolutions are left to the device's own library.
-    direct: bool = False
+    convolutions: Convolutions
     # How many trials are stepped together.
     width: int = 1
 
     def __str__(self) -> str:
         together = f", {self.width} trials together" if self.width > 1 else ""
-        return f"{'direct' if self.direct else 'rewritten'} convolutions{together}"
+        return f"{self.convolutions} convolutions{together}"
 
 
 def variables(model: Any) -> tuple[list[Any], ...]:
@@ -73,11 +72,12 @@ def evaluation_step(model: Any, state: State, data: tuple[Tensor, ...]) -> tuple
 class Program:
     """It serves every built model whose steps are lowered alike. With `pads`, all its batches have one size.
 
-    One call of the device takes up to `steps` training steps. Set `direct` before the first one.
+    One call of the device takes up to `steps` training steps. Set `convolutions` before the first one.
     """
 
     def __init__(self, model: Any, pads: bool, precision: str, steps: int = 1, **compiler_options: Any) -> None:
-        self.model, self.pads, self.precision, self.steps, self.direct = model, pads, precision, steps, False
+        self.model, self.pads, self.precision, self.steps = model, pads, precision, steps
+        self.convolutions: Convolutions = "rewritten"
         self.blocks, self.dropouts = find_blocks(model), dropouts(model)
         self.capacities = (0,) * len(self.blocks)
         self._train = jax.jit(self._train_steps, donate_argnums=0, static_argnums=3, compiler_options=compiler_options)
@@ -118,16 +118,17 @@ class Program:
         """`steps` holds, for each step, a batch of each trial."""
         for batch in chain(*steps):
             self.make_room_for(batch)
-        trials = zip(zip(*steps, strict=True), keep, strict=True)
-        return [(stacked(batches, self.steps), rates) for batches, rates in trials], np.int32(len(steps)), self._room
+        by_trial = zip(zip(*steps, strict=True), keep, strict=True)
+        group = [(stacked(batches, self.steps), rates) for batches, rates in by_trial]
+        return group, np.int32(len(steps)), self._constants
 
-    def _test_arguments(self, batch: Batch, keep: Array) -> tuple[_Arguments, _Room]:
+    def _test_arguments(self, batch: Batch, keep: Array) -> tuple[_Arguments, _Constants]:
         self.make_room_for(batch)
-        return (*batch.data(), np.float32(batch.real), keep), self._room
+        return (*batch.data(), np.float32(batch.real), keep), self._constants
 
     @property
-    def _room(self) -> _Room:
-        return None if self.direct else self.capacities
+    def _constants(self) -> _Constants:
+        return self.convolutions, () if self.convolutions == "direct" else self.capacities
 
     def _raise_capacities(self, needed: Array) -> None:
         # Few sizes are used, so that folds and seeds find each other's programs in the cache.
@@ -136,9 +137,9 @@ class Program:
             for have, need in zip(self.capacities, needed, strict=True)
         )
 
-    def _train_steps(self, state: State, group: list[Any], count: Tensor, room: _Room) -> tuple[Logs, State]:
+    def _train_steps(self, state: State, group: list[Any], count: Tensor, constants: _Constants) -> tuple[Logs, State]:
         def one_trial(state: State, arguments: _Arguments) -> tuple[Logs, State]:
-            with self._rewritten(arguments, room) as data:
+            with self._rewritten(arguments, constants) as data:
                 return self.model.train_step(state, data)
 
         def step(index: Tensor, state: State) -> tuple[Logs, State]:
@@ -152,18 +153,18 @@ class Program:
         logs = jax.tree.map(jnp.zeros_like, traced_once.eval_shape(count, state)[0])
         return jax.lax.fori_loop(0, count, lambda index, carry: traced_once(index, carry[1]), (logs, state))
 
-    def _test_step(self, state: State, arguments: _Arguments, room: _Room) -> tuple[Any, ...]:
-        with self._rewritten(arguments, room) as data:
+    def _test_step(self, state: State, arguments: _Arguments, constants: _Constants) -> tuple[Any, ...]:
+        with self._rewritten(arguments, constants) as data:
             return evaluation_step(self.model, state, data)
 
     @contextmanager
-    def _rewritten(self, arguments: _Arguments, room: _Room) -> Iterator[tuple[Tensor, ...]]:
+    def _rewritten(self, arguments: _Arguments, constants: _Constants) -> Iterator[tuple[Tensor, ...]]:
         """Yields the data for one of Keras' steps."""
-        inputs, labels, count, keep = arguments
+        (inputs, labels, count, keep), (convolutions, capacities) = arguments, constants
         real = jnp.arange(len(inputs)) < count if self.pads else None
         rates = dict(zip(self.dropouts, keep, strict=True))
         with ExitStack() as patches:
-            patches.enter_context(rewritten(self.model, rates, real, room, self.precision))
+            patches.enter_context(rewritten(self.model, rates, real, capacities, self.precision, convolutions))
             if real is None:
                 yield inputs, labels
                 return

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import jax.numpy as jnp
 import keras
@@ -13,9 +13,13 @@ import numpy as np
 
 from harness.core.interface import Array
 from harness.training.keras import compat
-from harness.training.keras.fast.operations import Tensor, convolve, dropout, largest, matmul, pool_by_reshaping
+from harness.training.keras.fast.convolution import convolve
+from harness.training.keras.fast.operations import Tensor, dropout, largest, matmul, max_over_windows, pool_by_reshaping
 
 layers = keras.layers
+# All left to the device's library, all as matrix products, or each as is cheapest on a CPU.
+Convolutions: TypeAlias = Literal["direct", "rewritten", "cheapest"]
+_WIDEST_WINDOW = 8
 _POOLS = {getattr(layers, f"{mode}Pooling{rank}D") for mode in ("Max", "Average") for rank in (1, 2, 3)}
 _STEM_CONVOLUTIONS = (layers.Conv2D, layers.Conv3D)
 _STEM_POOLS = (layers.MaxPooling2D, layers.MaxPooling3D)
@@ -44,26 +48,30 @@ def dropouts(model: Any) -> list[Any]:
 
 @contextmanager
 def rewritten(
-    model: Any, keep: dict[Any, Tensor], real: Tensor | None, capacities: tuple[int, ...] | None, precision: str
+    model: Any,
+    keep: dict[Any, Tensor],
+    real: Tensor | None,
+    capacities: tuple[int, ...],
+    precision: str,
+    convolutions: Convolutions = "rewritten",
 ) -> Iterator[None]:
-    """`keep` maps dropout layers to one minus their rates, and `real` marks the rows of a padded batch that count.
-
-    Without `capacities` for the stem, all convolutions stay direct.
-    """
+    """`keep` maps dropout layers to one minus their rates, and `real` marks the rows of a padded batch that count."""
     changes: dict[Any, dict[str, Any]] = {}
     for layer in compat.all_layers(model):
         last = getattr(layer, "data_format", None) == "channels_last"
-        if capacities is None and is_stock(layer, layers.Conv1D, *_STEM_CONVOLUTIONS):
+        if convolutions == "direct" and is_stock(layer, layers.Conv1D, *_STEM_CONVOLUTIONS):
             changes[layer] = {"convolution_op": partial(_rounded, layer.convolution_op, precision)}
         elif _is_simple_conv1d(layer):
-            changes[layer] = {"call": partial(_convolve, layer, precision)}
+            changes[layer] = {"call": partial(_convolve, layer, precision, convolutions == "cheapest")}
         elif is_stock(layer, *_POOLS) and last and _can_reshape(layer):
             changes[layer] = {"call": partial(_pool, layer)}
+        elif is_stock(layer, layers.MaxPooling1D) and last and layer.pool_size[0] <= _WIDEST_WINDOW:
+            changes[layer] = {"call": partial(_overlapping_pool, layer)}
         elif type(layer) is layers.BatchNormalization and real is not None:
             changes[layer] = {compat.MOMENTS_METHOD: partial(_moments, layer, real)}
     for layer, share in keep.items():
         changes[layer] = {"call": partial(_dropout, layer, share)}
-    if capacities is not None and (blocks := find_blocks(model)):
+    if convolutions != "direct" and (blocks := find_blocks(model)):
         for block in blocks:
             changes[block.convolution] = changes[block.pool] = {"call": lambda inputs: inputs, **compat.NO_INPUT_CHECK}
         changes[blocks[0].convolution] = {"call": lambda inputs: run_blocks(blocks, capacities, inputs, precision)}
@@ -85,9 +93,9 @@ def _rounded(convolution: Callable[..., Tensor], precision: str, inputs: Tensor,
     return convolution(keras.ops.cast(inputs, precision), keras.ops.cast(kernel, precision)).astype(jnp.float32)
 
 
-def _convolve(layer: Any, precision: str, inputs: Tensor) -> Tensor:
+def _convolve(layer: Any, precision: str, or_direct: bool, inputs: Tensor) -> Tensor:
     kernel, x = map(keras.ops.convert_to_tensor, (layer.kernel, inputs))
-    outputs = convolve(x, kernel, layer.strides[0], layer.dilation_rate[0], layer.padding, precision)
+    outputs = convolve(x, kernel, layer.strides[0], layer.dilation_rate[0], layer.padding, precision, or_direct)
     return layer.activation(outputs + layer.bias.value if layer.use_bias else outputs)
 
 
@@ -98,6 +106,10 @@ def _can_reshape(layer: Any) -> bool:
 
 def _pool(layer: Any, inputs: Tensor) -> Tensor:
     return pool_by_reshaping(inputs, layer.pool_mode, layer.pool_size, layer.strides, layer.padding)
+
+
+def _overlapping_pool(layer: Any, inputs: Tensor) -> Tensor:
+    return max_over_windows(inputs, layer.pool_size[0], layer.strides[0], layer.padding)
 
 
 def _dropout(layer: Any, keep: Tensor, inputs: Tensor, training: bool = False) -> Tensor:

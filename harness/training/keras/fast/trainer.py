@@ -17,6 +17,7 @@ from harness.training.job import Shape
 from harness.training.keras import compat, plain
 from harness.training.keras.fast import tuning
 from harness.training.keras.fast.batches import Batch, DeviceDataset
+from harness.training.keras.fast.convolution import has_other_convolutions
 from harness.training.keras.fast.equivalence import remembered_difference
 from harness.training.keras.fast.initializers import initialize_in_chunks
 from harness.training.keras.fast.program import Logs, Program, State, copy_of, keep_rates, state_of, unstack, variables
@@ -29,7 +30,6 @@ _TRAINING_METHODS = (
     *("fit", "evaluate", "predict", "train_step", "test_step", "predict_step"),
     *("make_train_function", "make_test_function", "make_predict_function"),
 )
-_NATIVE_CONVOLUTION = "stablehlo.convolution"
 _Item = TypeVar("_Item")
 # The program, endless training batches, and the count of samples in an epoch.
 _TrainingBatches: TypeAlias = tuple[Program, Iterator[Batch], int]
@@ -213,9 +213,9 @@ class FastTrainer(KerasTrainer):
         first, trials = _peek(map(started, contexts))
         program = first.program
         form, timings = tuning.choose_form(program, first.example, width, first.context.job.spec.entry_source)
-        program.direct = form.direct
+        program.convolutions = form.convolutions
         text = program.traced_train(first.example).lower().as_text()
-        if tuning.on_cpu() and _NATIVE_CONVOLUTION in text:
+        if tuning.on_cpu() and has_other_convolutions(text):
             raise NotAcceleratedError("on a CPU, TensorFlow is faster at some of its convolutions.")
         timed = "; ".join(f"{other}: {1e3 * seconds:.3g} ms" for other, seconds in timings.items())
         del first  # Its model and data are freed when it ends.
@@ -252,7 +252,7 @@ class FastTrainer(KerasTrainer):
         blank = Batch.of(inputs, labels, program.blocks)
         text = program.traced_train(blank).lower().as_text()
         # Side by side, convolutions become one grouped convolution, which may pass a NaN between groups.
-        if _NATIVE_CONVOLUTION in text:
+        if has_other_convolutions(text):
             return None
         samples = len(job.train.ids) * (max(job.copies) if self.recipe.balance else 1)
         memory = _bytes_to_train(self.model, size) + 4 * samples * math.prod(sample)

@@ -38,13 +38,13 @@ def choose_form(program: Program, batch: Batch, width: int, entry_source: str) -
 
     A CPU times nothing, so that its runs repeat bit for bit.
     """
-    rewritten = Form(width=width)
-    if on_cpu():
-        return rewritten, {}
     # Side by side, direct convolutions become one grouped convolution, which may pass a NaN between trials.
-    forms = list(dict.fromkeys([Form(direct=rewrites_convolutions(program.model)), Form(), rewritten]))
-    if len(forms) == 1:
-        return rewritten, {}
+    together = Form("rewritten", width)
+    if on_cpu():
+        return together if width > 1 else Form("cheapest"), {}
+    direct = [Form("direct")] if rewrites_convolutions(program.model) else []
+    if len(forms := list(dict.fromkeys([*direct, Form("rewritten"), together]))) == 1:
+        return together, {}
     key = _what_decides(program, batch, entry_source), forms
     seconds = computed_once(cache_folder() / "tuned", key, lambda: time_forms(program, batch, forms))
     timings = dict(zip(forms, seconds, strict=True))
@@ -65,10 +65,10 @@ def _what_decides(program: Program, batch: Batch, entry_source: str) -> tuple[ob
 
 def time_forms(program: Program, batch: Batch, forms: list[Form]) -> list[float]:
     """Seconds for one step of one trial, or infinity for a form that the device cannot run. It trains on copies."""
-    steps, before = [batch] * min(program.steps, math.ceil(_TIMED_SAMPLES / batch.size)), program.direct
+    steps, before = [batch] * min(program.steps, math.ceil(_TIMED_SAMPLES / batch.size)), program.convolutions
 
     def timed(form: Form) -> float:
-        program.direct = form.direct
+        program.convolutions = form.convolutions
         state = jax.block_until_ready(copy_of([state_of(program.model)] * form.width))
         started = time.perf_counter()
         jax.block_until_ready(program.train(state, [steps] * form.width, [keep_rates(program.model)] * form.width))
@@ -77,7 +77,7 @@ def time_forms(program: Program, batch: Batch, forms: list[Form]) -> list[float]
     # Tracing stays on this thread, since it swaps the model's layers.
     with ThreadPoolExecutor() as compilers:
         for form in forms:
-            program.direct = form.direct
+            program.convolutions = form.convolutions
             compilers.submit(program.traced_train(batch, form.width).lower().compile)
     # The forms take turns, so that other workers on the device slow them all alike.
     times: dict[Form, list[float]] = {form: [] for form in forms}
@@ -90,5 +90,5 @@ def time_forms(program: Program, batch: Batch, forms: list[Form]) -> list[float]
                 if not times:
                     raise
                 log.warning("The device cannot run %s: %s", form, error)
-    program.direct = before
+    program.convolutions = before
     return [statistics.median(times[form]) if form in times else math.inf for form in forms]

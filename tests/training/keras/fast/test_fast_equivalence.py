@@ -57,7 +57,7 @@ def test_dropout_layers_that_get_each_others_rates_are_caught(model):
 
 
 def without_bias(right):
-    return lambda layer, _, x: layer.activation(rewrite.convolve(x, layer.kernel.value, 1, 1, "valid", "float32"))
+    return lambda layer, _, __, x: layer.activation(rewrite.convolve(x, layer.kernel.value, 1, 1, "valid", "float32"))
 
 
 def with_half_the_gradient(right):

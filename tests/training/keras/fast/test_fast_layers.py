@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from keras import layers
 
-from harness.training.keras.fast import operations
+from harness.training.keras.fast import convolution
 from harness.training.keras.fast.operations import dropout
 from harness.training.keras.fast.rewrite import find_blocks, ignores_padding, occupancy, rewritten
 
 
-def assert_rewriting_changes_nothing(model, x, precision="float32", within=2e-5):
+def assert_rewriting_changes_nothing(model, x, precision="float32", within=2e-5, convolutions="rewritten"):
     rng = np.random.default_rng(0)
     weights = [rng.normal(size=variable.shape).astype("f4") for variable in model.trainable_variables]
     direction = rng.normal(size=(len(x), *model.output_shape[1:])).astype("f4")
@@ -28,11 +28,21 @@ def assert_rewriting_changes_nothing(model, x, precision="float32", within=2e-5)
 
         return jax.tree.leaves(jax.jit(jax.grad(along, wanted, has_aux=True))(weights, x))
 
-    with rewritten(model, {}, None, tuple(occupancy(find_blocks(model), x).sum(axis=0)), precision):
-        assert "stablehlo.convolution" not in jax.jit(lambda x: model(x)).lower(x).as_text()
+    with rewritten(model, {}, None, tuple(occupancy(find_blocks(model), x).sum(axis=0)), precision, convolutions):
+        text = jax.jit(jax.grad(lambda x: model(x).sum())).lower(x).as_text()
+        assert not convolution.has_other_convolutions(text)
+        assert ("stablehlo.convolution" in text) == (convolutions == "cheapest")
         found = run()
     for rewritten_result, expected in zip(found, run(), strict=True):
         np.testing.assert_allclose(rewritten_result, expected, atol=within * np.abs(expected).max())
+
+
+@pytest.fixture
+def used(monkeypatch):
+    """The transforms that convolutions have gone by."""
+    seen, right = [], convolution._transformed
+    monkeypatch.setattr(convolution, "_transformed", lambda *arguments: seen.append(arguments[2]) or right(*arguments))
+    return seen
 
 
 def signals(*shape):
@@ -53,34 +63,39 @@ def test_conv1d_of_any_shape(length, taps, step, padding, traffic):
     length += (taps - 1) * dilation * (padding == "valid")
     layer = layers.Conv1D(24, taps, stride, padding, dilation_rate=dilation)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(operations, "_TRAFFIC", traffic)
+        patch.setattr(convolution, "_TRAFFIC", traffic)
         assert_rewriting_changes_nothing(keras.Sequential([keras.Input((length, 16)), layer]), signals(8, length, 16))
 
 
 @pytest.mark.parametrize(("length", "stride"), [(1000, 1), (250, 4), (63, 2), (16, 1)])
 @pytest.mark.parametrize(("precision", "within"), [("float32", 2e-5), ("bfloat16", 2e-2)])
 @pytest.mark.slow
-def test_the_papers_convolutions_go_by_transforms(length, stride, precision, within):
-    assert operations._cheapest_transforms(64, -(-length // stride), 16 // stride, 128 * stride, 128, precision)
+def test_the_papers_convolutions_go_by_transforms(length, stride, precision, within, used):
     model = keras.Sequential([keras.Input((length, 128)), layers.Conv1D(128, 16, stride, "same")])
     assert_rewriting_changes_nothing(model, signals(4 if length > 250 else 64, length, 128), precision, within)
+    assert used and not (precision == "bfloat16" and used[0].magnifies_rounding)
 
 
-@pytest.mark.parametrize("kind", [operations._fourier, operations._winograd])
+@pytest.mark.parametrize("kind", [convolution._fourier, convolution._winograd])
 def test_each_transform_gives_numpys_correlation(kind):
-    for tile, taps in [(tile, taps) for tile in (2, 4, 6, 8) for taps in range(1, tile + 1)]:
+    for tile, taps in [(size, width) for size in (2, 4, 6, 8) for width in range(1, size + 1)]:
         (of_tile, of_kernel, back, _), (x, kernel) = kind(tile, taps), np.split(signals(tile + taps), [tile])
         np.testing.assert_allclose(back @ (of_tile @ x * (of_kernel @ kernel)), np.correlate(x, kernel), atol=2e-5)
 
 
 @pytest.mark.parametrize(("taps", "stride"), [(3, 1), (5, 1), (5, 2)])
 @pytest.mark.slow
-def test_short_kernels_go_by_winograds_transforms_in_float32_alone(taps, stride):
-    sizes = 32, -(-45 // stride), -(-taps // stride), 128 * stride, 128
-    assert operations._cheapest_transforms(*sizes, "float32").magnifies_rounding
-    assert not getattr(operations._cheapest_transforms(*sizes, "bfloat16"), "magnifies_rounding", False)
+def test_short_kernels_go_by_winograds_transforms(taps, stride, used):
     model = keras.Sequential([keras.Input((45, 128)), layers.Conv1D(128, taps, stride, "same")])
     assert_rewriting_changes_nothing(model, signals(32, 45, 128))
+    assert used[0].magnifies_rounding
+
+
+@pytest.mark.parametrize("settings", [{"padding": "causal", "dilation_rate": 4}, {"padding": "same", "strides": 2}])
+def test_a_cpu_leaves_a_narrow_convolution_to_xla_and_still_notices_others(settings):
+    model, x = keras.Sequential([keras.Input((999, 12)), layers.Conv1D(8, 4, **settings)]), signals(8, 999, 12)
+    assert_rewriting_changes_nothing(model, x, convolutions="cheapest")
+    assert convolution.has_other_convolutions(jax.jit(lambda x: model(x)).lower(x).as_text())
 
 
 @pytest.mark.parametrize(
@@ -89,6 +104,8 @@ def test_short_kernels_go_by_winograds_transforms_in_float32_alone(taps, stride)
         (layers.MaxPooling1D(4, padding="same"), (63, 3)),
         (layers.MaxPooling1D(1, 2), (125, 3)),
         (layers.MaxPooling1D(2, 3, padding="same"), (10, 3)),
+        (layers.MaxPooling1D(3, 2, padding="same"), (11, 3)),
+        (layers.MaxPooling1D(4, 1), (9, 3)),
         (layers.MaxPooling2D((2, 3)), (7, 8, 2)),
         (layers.MaxPooling3D(2, padding="same"), (5, 4, 3, 2)),
         (layers.AveragePooling1D(3), (11, 2)),

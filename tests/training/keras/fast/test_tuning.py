@@ -28,7 +28,7 @@ def recipe(hp, task):
     return Recipe(epochs=2, batch_size=4, optimizer="sgd", learning_rate=0.01)
 """
 AUGMENT = "\ndef augment(x, y, rng, hp, task):\n    return x * rng.uniform(0.5, 2), y\n"
-DIRECT, REWRITTEN, TOGETHER = Form(direct=True), Form(), Form(width=2)
+DIRECT, REWRITTEN, TOGETHER = Form("direct"), Form("rewritten"), Form("rewritten", 2)
 
 pytestmark = pytest.mark.slow
 
@@ -72,13 +72,13 @@ def test_the_fastest_form_is_kept_remembered_and_recorded_and_each_follows_the_p
         return [0.001 if form == fastest else 0.002 for form in forms]
 
     def counted(program, state, batches, keep, train=Program.train):
-        calls.append((program.direct, len(batches), len(batches[0])))
+        calls.append((program.convolutions, len(batches), len(batches[0])))
         return train(program, state, batches, keep)
 
     monkeypatch.setattr(tuning, "time_forms", favouring_the_device)
     monkeypatch.setattr(Program, "train", counted)
     decides = tuning._what_decides
-    for fastest, last_call in [(TOGETHER, (False, 1, 4)), (DIRECT, (True, 1, 4))]:
+    for fastest, last_call in [(TOGETHER, ("rewritten", 1, 4)), (DIRECT, ("direct", 1, 4))]:
         monkeypatch.setattr(tuning, "_what_decides", lambda *facts, device=fastest: (device, decides(*facts)))
         for found, plain in zip(train(jobs, 2), expected, strict=True):
             assert_same(found, plain)
