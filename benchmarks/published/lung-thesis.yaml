@@ -8,6 +8,8 @@ percent: [accuracy, sensitivity, specificity, f1]
 tolerances: {auc: 0.02, accuracy: 0.03, sensitivity: 0.07, specificity: 0.07, f1: 0.03}
 search_trials: 30
 headlines: [rnc1/first-5]
+# The other two of Table 10.
+named_best: [rnc2/alternating-5, rnc2/centred-6]
 tables:
   "Table 10: the best model of each strategy": [rnc1/first-5, rnc2/alternating-5, rnc2/centred-6]
   "Table 7: first slices": "*/first-*"

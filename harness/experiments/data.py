@@ -58,6 +58,13 @@ def track_opener(synthetic: bool, data: Path | None, may_read: bool) -> Callable
     return cache(lambda track: _split(track, *data_of(get_task(track.task))))
 
 
+def reference_opener(synthetic: bool) -> Callable[[Track], TrackData]:
+    """Gives the same on every machine, whatever data that has prepared."""
+    if synthetic:
+        return track_opener(synthetic, None, may_read=False)
+    return lambda track: TrackData(get_task(track.task).fingerprint, track.fixed_search_folds)
+
+
 def open_track(track: Track, synthetic: bool, data: Path | None, may_read: bool) -> TrackData:
     return track_opener(synthetic, data, may_read)(track)
 

@@ -1,7 +1,6 @@
 """Reads a matrix of tracks × entries × axes × search × seeds, checks every name, and expands it into experiments."""
 
 import math
-import re
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ from harness.core.entries import Entry, entry_folders, load_entry
 from harness.core.errors import InputError, some, unknown
 from harness.core.files import BENCHMARKS
 from harness.core.interface import Value, Values
-from harness.experiments.published import published_rows
+from harness.experiments.published import best_row, rows_of
 from harness.records.experiment import Experiment, Limits, Search
 from harness.tasks import all_tasks, all_tracks, get_task, get_track
 
@@ -132,18 +131,6 @@ def select(experiments: Sequence[ResolvedExperiment], patterns: Sequence[str]) -
             ids = dict.fromkeys(resolved.experiment.id for resolved in experiments)
             raise InputError(f"--only: {unknown('experiment', pattern, ids)}")
     return [resolved for resolved in experiments if any(matches(resolved, pattern) for pattern in patterns or ["*"])]
-
-
-def shard(experiments: list[ResolvedExperiment], given: str | None) -> list[ResolvedExperiment]:
-    """Every Nth experiment from the Ith on. That needs only the matrix, so all machines agree on it."""
-    if given is None:
-        return experiments
-    index, count = map(int, match.groups()) if (match := re.fullmatch(r"(\d{1,9})/(\d{1,9})", given)) else (0, 0)
-    if not 1 <= index <= count:
-        raise InputError(f"--shard: give I/N with I from 1 to N, such as 1/4, not '{given}'.")
-    if count > (most := len(experiments)):
-        raise InputError(f"--shard: {most} experiments cannot fill {count} shards. Use at most {most}.")
-    return experiments[index - 1 :: count]
 
 
 class Entries:
@@ -273,7 +260,6 @@ def _experiment(combination: Values, entry: Entry, group: Group, synthetic: bool
 def _published(track: str, entry: str, axes: Values) -> dict[str, list[Value]]:
     """The best published row for this entry and these axes, from any track of the same task."""
     for other in all_tracks(get_track(track).task):
-        if rows := [row for row in published_rows(other.name) if (row.entry, row.axes) == (entry, axes)]:
-            best = max(rows, key=lambda row: row.scores[other.metric])
-            return {name: [value] for name, value in best.hyperparameters.items()}
+        if rows := rows_of(other.name, entry, axes):
+            return {name: [value] for name, value in best_row(other.name, rows).hyperparameters.items()}
     raise InputError(f"published: nothing was published for {entry}. Put it in a group of its own.")

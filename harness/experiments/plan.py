@@ -1,22 +1,21 @@
 """Finds how much of a study a run's folder holds, and estimates the time for the rest. It runs no entry."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
-from statistics import fmean
+from typing import NamedTuple
 
-import numpy as np
-
-from harness import __version__
-from harness.core.files import cache_folder, cache_get, cache_put, digest
+from harness.core.files import cache_get, digest
 from harness.core.interface import Values
 from harness.data.splits import Split
+from harness.experiments.cost import Work, trial_work, work_of
 from harness.experiments.study import Study
+from harness.experiments.throughput import Throughput, point_key, throughput_of
 from harness.records.store import Store
 from harness.records.trial import Trial, TrialSpec
 from harness.search.space import DynamicSpace, History, Space
-from harness.training.engines import Engine, cores, has_nvidia_driver
+from harness.training.engines import Engine
 
 
 class _NotStoredError(Exception):
@@ -63,7 +62,9 @@ class StoredTrials:
                 raise _NotStoredError
             return points
 
-        for search_fold in study.searches:
+        with suppress(_NotStoredError):
+            look_up([(point, split) for split in study.scored_splits for point in study.own_points])
+        for search_fold in [] if study.own_points else study.searches:
             with suppress(_NotStoredError):
                 study.run_search(search_fold, look_up, suggest)
         return stored
@@ -95,59 +96,89 @@ class StudyPlan:
 
 
 @dataclass(frozen=True)
-class Throughput:
-    """How fast an entry trains on the machine as a whole, with all its workers busy."""
+class _Estimate:
+    """Its plan has the machine's time for it while all workers are busy."""
 
-    # Of the plain layers, however few operations an engine makes of them.
-    flop_a_second: float
-    seconds_to_start: float
-    seconds_to_compile: float = 0.0
-    # What it was measured on; None for a guess.
-    device: str | None = None
-
-    def seconds(self, study: Study, split: Split) -> float:
-        """One trial that does not stop early. Validating a sample costs a third of training on it."""
-        profile, validation = study.profile, split.held_out.get("validation")
-        samples = training_samples(study, split) + len(validation.ids if validation else []) / 3
-        epochs = min(profile.epochs, study.experiment.limits.epochs or profile.epochs)
-        return self.seconds_to_start + profile.flop * samples * epochs / self.flop_a_second if profile.flop else 0.1
+    plan: StudyPlan
+    # However many workers there are, it takes this long, since some trials wait for others.
+    shortest: float = 0.0
+    # The one oracle answers the searches of all studies in turn.
+    oracle: float = 0.0
+    start_up: float = 0.0
 
 
-# What two CPU cores reach, roughly.
-_GUESSES = {"fit": Throughput(150e9, 2.0), "fast": Throughput(500e9, 1.0, 2.0)}
+def plan_studies(studies: Sequence[Study], stored_trials: StoredTrials, engine: Engine) -> dict[str, StudyPlan]:
+    """By the experiment's stem. Their times add up to that of the run, with its start-up and its idle workers."""
+    estimates = {study.experiment.stem: _estimate(study, stored_trials, engine) for study in studies}
+    found = estimates.values()
+    if not (work := sum(estimate.plan.seconds for estimate in found)):
+        return {stem: estimate.plan for stem, estimate in estimates.items()}
+    total = max(work, sum(estimate.oracle for estimate in found), *(estimate.shortest for estimate in found))
+    total += max(estimate.start_up for estimate in found)
+    return {
+        stem: replace(estimate.plan, seconds=round(estimate.plan.seconds * total / work, 1))
+        for stem, estimate in estimates.items()
+    }
 
 
-def plan_study(study: Study, stored_trials: StoredTrials, engine: Engine) -> StudyPlan:
-    stored, workload = stored_trials.of_study(study), study.workload()
-    left = Counter(split.name for split in workload) - Counter(trial.spec.split for trial in stored)
+def _estimate(study: Study, stored_trials: StoredTrials, engine: Engine) -> _Estimate:
+    experiment, workload = study.experiment, study.workload()
+    stored, throughput = stored_trials.of_study(study), throughput_of(study, engine)
+    left = list(_not_stored(study, stored))
+    basis = "assumed"
+    if throughput.device:
+        stand_in = throughput.synthetic and not experiment.synthetic
+        basis = f"measured on {throughput.device}" + (", with synthetic data" if stand_in else "")
+    work = side_by_side = sum(throughput.busy.seconds(trial.work) for trial in left)
+    a_round = max((throughput.alone.seconds(trial.work) for trial in left), default=0)
+    # Only the folds of one point are sure to be stepped together.
+    if throughput.together and len(study.own_points) == 1 and len(left) > 1:
+        a_round = sum(throughput.together.seconds(trial.work) for trial in left)
+        work = min(work, a_round)
+
+    # Each new point is compiled once, whether it is known already or an oracle will choose it.
+    new_points = {point_key(study, point) for point, _, _ in left if point is not None} - {throughput.timed_point}
+    searched = {fold.search.name for fold in study.searches if study.oracle_calls}
+    share_to_search = sum(split.name in searched for _, split, _ in left) / max(study.budget * len(searched), 1)
+    compiling = throughput.seconds_to_compile * (len(new_points) + share_to_search * study.budget)
+    rounds = share_to_search * study.oracle_calls
+    to_suggest = throughput.oracle_seconds.get(experiment.search.method, 0)
+    oracle = rounds * len(searched) * to_suggest
+    shortest = max(rounds, 1) * (a_round + min(compiling, throughput.seconds_to_compile)) + rounds * to_suggest
+    work += (compiling + oracle) / throughput.workers
+
+    if comparable := [trial for trial in stored if _is_like_the_next(trial, engine, throughput)]:
+        # They say how soon this study's trials stop, and how its points differ from the one that was timed.
+        done = [(trial.spec.hyperparameters, study.splits[trial.spec.split]) for trial in comparable]
+        expected = sum(throughput.busy.seconds(trial_work(study, *pair)) for pair in done)
+        actual = sum(trial.seconds for trial in comparable) / throughput.devices
+        work = side_by_side * actual / max(expected, 1e-9)
+        shortest, basis = 0, "stored trials"
+    plan = StudyPlan(experiment.id, experiment.seed, len(workload), len(stored), work, basis)
+    # The run's own imports and its leaderboard take about as long as starting a worker.
+    return _Estimate(plan, shortest, oracle, 2 * throughput.seconds_to_start_a_worker)
+
+
+class _PlannedTrial(NamedTuple):
+    point: Values | None
+    split: Split
+    work: Work
+
+
+def _not_stored(study: Study, stored: list[Trial]) -> Iterator[_PlannedTrial]:
+    known = {digest(trial.spec.hyperparameters, trial.spec.split) for trial in stored}
+    chosen = Counter(trial.spec.split for trial in stored)
+    for (point, split), work in zip(study.workload(), work_of(study), strict=True):
+        if point is None and chosen[split.name]:
+            chosen[split.name] -= 1
+        elif not (known and digest(point, split.name) in known):
+            yield _PlannedTrial(point, split, work)
+
+
+def _is_like_the_next(trial: Trial, engine: Engine, throughput: Throughput) -> bool:
+    """Whether its time tells that of the trials to come. One from another device says less than a measurement here."""
+    if not (origin := trial.provenance) or throughput.device not in (None, origin.device):
+        return False
     # A trial that fell back to the plain engine was one that the fast engine had been asked for.
     asked_for = "fast" if engine.fallback else engine.name
-    comparable = [
-        trial.seconds
-        for trial in stored
-        if (origin := trial.provenance) and ("fast" if "fallback" in origin.settings else origin.engine) == asked_for
-    ]
-    if comparable:
-        seconds, basis = left.total() * fmean(comparable), "stored trials"
-    else:
-        measured = cache_get(*_throughput_place(study, engine))
-        throughput = Throughput(**measured) if measured else _GUESSES[engine.name]
-        seconds = sum(count * throughput.seconds(study, study.splits[name]) for name, count in left.items())
-        seconds += min(study.budget, left.total()) * throughput.seconds_to_compile * bool(study.profile.flop)
-        basis = f"measured on {throughput.device}" if throughput.device else "assumed"
-    return StudyPlan(study.experiment.id, study.experiment.seed, len(workload), len(stored), round(seconds, 1), basis)
-
-
-def remember_throughput(study: Study, engine: Engine, throughput: Throughput) -> None:
-    cache_put(*_throughput_place(study, engine), asdict(throughput))
-
-
-def training_samples(study: Study, split: Split) -> int:
-    if study.profile.balance and split.copies:
-        return int(np.take(split.copies, split.train.array()[:, 0].astype(int)).sum())
-    return len(split.train.ids)
-
-
-def _throughput_place(study: Study, engine: Engine) -> tuple[Path, object]:
-    machine, settings = (cores(), has_nvidia_driver()), asdict(replace(engine, named=()))
-    return cache_folder() / "paces", (__version__, machine, settings, study.experiment.entry_source)
+    return ("fast" if "fallback" in origin.settings else origin.engine) == asked_for

@@ -13,6 +13,7 @@ from harness.core.documents import Document, OneOrMore, read_document
 from harness.core.files import BENCHMARKS
 from harness.core.interface import Value, Values
 from harness.metrics.scores import Scores
+from harness.tasks import get_track
 
 
 class Summary(Document):
@@ -58,6 +59,8 @@ class Publication(Document):
     # Set where each row is the winner of a search this long: searching again is then a claim too.
     search_trials: int | None = None
     headlines: list[str]
+    # Further rows that it names as its best models. A run trains them as early as the headlines.
+    named_best: list[str] = Field(default_factory=list)
     # The printed tables of scores by their titles, as patterns for the rows' names.
     tables: dict[str, OneOrMore[str]]
     # The same for its tables of layers.
@@ -111,6 +114,26 @@ def published_rows(track: str) -> list[PublishedRow]:
 
 def rows_matching(track: str, patterns: Sequence[str]) -> list[PublishedRow]:
     return [row for pattern in patterns for row in published_rows(track) if fnmatchcase(row.name, pattern)]
+
+
+def rows_of(track: str, entry: str, axes: Values) -> list[PublishedRow]:
+    return [row for row in published_rows(track) if (row.entry, row.axes) == (entry, axes)]
+
+
+def best_row(track: str, rows: Sequence[PublishedRow]) -> PublishedRow:
+    return max(rows, key=lambda row: row.scores[get_track(track).metric])
+
+
+@cache
+def headline_rows(track: str) -> set[str]:
+    """The names of the models that a publication calls its best. A headline `entry/best` is a grid's winning cell."""
+    about = publication(track)
+    return {
+        best_row(track, rows_matching(track, [name.removesuffix("best") + "*"])).name
+        if name.endswith("/best")
+        else name
+        for name in (about.headlines + about.named_best if about else [])
+    }
 
 
 def context(task: str) -> Context | None:

@@ -1,8 +1,10 @@
 """One experiment, ready to run: which trials it asks for, in what order, and which point wins."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, NamedTuple
 
 from harness.core.entries import Entry
 from harness.core.errors import InputError, some
@@ -26,19 +28,37 @@ def most_points(search: Search) -> int:
     return 0 if search.method == "none" else search.trials or MOST_TRIALS_PER_SEARCH
 
 
+class TrialSize(NamedTuple):
+    # To train on one sample.
+    flop: float
+    batch_size: float
+    epochs: float
+
+
 @dataclass(frozen=True)
 class EntryProfile:
     """What building the entry showed. With an `error` it could not be built at all."""
 
     space: Space
-    # To train on one sample: the mean over the points built, and at the default point.
+    # To train on one sample: the mean over the points built, and at the first, which the recipe's values are of too.
     flop: float = 0
     default_flop: float = 0
     batch_size: int = 0
-    widest_kernel: int = 0
     epochs: int = 0
+    patience: int | None = None
+    # Each is a name, a value, and the factors by which that value changes a `TrialSize`.
+    effects: list[list[Any]] = field(default_factory=list)
+    widest_kernel: int = 0
     balance: bool = False
     error: str | None = None
+
+    def size_at(self, point: Values | None) -> TrialSize:
+        """An estimate from the points that were built. None stands for any point."""
+        size = TrialSize(self.flop if point is None else self.default_flop, self.batch_size, self.epochs)
+        for name, value, *factors in self.effects:
+            if point and point.get(name) == value:
+                size = TrialSize(*(old * factor for old, factor in zip(size, factors, strict=True)))
+        return size
 
 
 # An oracle: from a method, a space, a seed and the history, so many points to try next.
@@ -55,6 +75,8 @@ class Study:
     data: str
     search_folds: list[SearchFold]
     profile: EntryProfile
+    # Where shards split its grid: the places of this one's points among `known_points`.
+    share: tuple[int, ...] | None = None
 
     def spec(self, point: Values, split: Split) -> TrialSpec:
         experiment = self.experiment
@@ -93,20 +115,33 @@ class Study:
         """Its search folds. With nothing to choose they are one, so that all folds can be trained together."""
         if not self._has_one_point:
             return self.search_folds
-        scored = [split for fold in self.search_folds for split in fold.evaluation]
-        return [SearchFold(self.search_folds[0].search, scored)]
+        return [SearchFold(self.search_folds[0].search, self.scored_splits)]
 
     @cached_property
     def splits(self) -> dict[str, Split]:
         return splits_by_name(self.search_folds)
 
-    def workload(self) -> list[Split]:
-        """The split of each trial that it will ask for."""
-        splits = []
+    @property
+    def scored_splits(self) -> list[Split]:
+        return [split for fold in self.search_folds for split in fold.evaluation]
+
+    @cached_property
+    def own_points(self) -> list[Values]:
+        """The points to train on every scored split, in any order. There are none if one trial decides on another."""
+        if not (self._has_one_point or all(fold.evaluation == [fold.search] for fold in self.search_folds)):
+            return []
+        points = self.known_points or []
+        return points if self.share is None else [points[place] for place in self.share]
+
+    def workload(self) -> list[tuple[Values | None, Split]]:
+        """The point and split of each trial that it will ask for. A point that is yet to be chosen is None."""
+        if self.own_points:
+            return [(point, split) for split in self.scored_splits for point in self.own_points]
+        trials: list[tuple[Values | None, Split]] = []
         for fold in self.search_folds:
-            searched = [] if self._has_one_point else [fold.search] * self.budget
-            splits += searched + [split for split in fold.evaluation if not (searched and split == fold.search)]
-        return splits
+            trials += [(point, fold.search) for point in self.known_points or []] or [(None, fold.search)] * self.budget
+            trials += [(None, split) for split in fold.evaluation if split != fold.search]
+        return trials
 
     def run_search(self, fold: SearchFold, evaluate: Evaluate, suggest: Suggest) -> SearchTrials:
         """Tries points on validation data, then scores the winner. There is none if every trial failed."""
@@ -127,6 +162,18 @@ class Study:
             return tried, [winner]
         return tried, evaluate([(winner.spec.hyperparameters, split) for split in fold.evaluation])
 
+    @property
+    def oracle_calls(self) -> int:
+        """In each of its searches."""
+        if self.known_points:
+            return 0
+        return 1 + math.ceil(max(self.budget - self._first_points, 0) / self.experiment.search.batch)
+
+    @property
+    def _first_points(self) -> int:
+        search = self.experiment.search
+        return search.initial or max(2, self.budget // 3) if search.adaptive else self.budget
+
     def _next_points(self, history: History, split: Split, suggest: Suggest) -> list[Values]:
         if len(history) >= self.budget:
             return []
@@ -134,10 +181,5 @@ class Study:
             return self.known_points
         search, space = self.experiment.search, self.profile.space
         seed = derive_seed(self.experiment.seed, split.name, len(history))
-        if history:
-            method, count = search.method, search.batch
-        elif search.adaptive:
-            method, count = "random", search.initial or max(2, self.budget // 3)
-        else:
-            method, count = "random", self.budget
+        method, count = (search.method, search.batch) if history else ("random", self._first_points)
         return suggest(method, space, seed, list(history), min(count, self.budget - len(history)))

@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from harness.core.files import digest
 from harness.core.interface import Values
 from harness.core.units import duration
 from harness.data.splits import Split
+from harness.execution.executor import Executor
 from harness.execution.scheduler import Scheduler
 from harness.experiments.data import FEW_SAMPLES
 from harness.experiments.plan import StudyPlan
@@ -27,6 +28,7 @@ from harness.experiments.study import Study
 from harness.records.trial import Trial, TrialSpec
 from harness.runner.context import RunContext
 from harness.runner.progress import RunProgress
+from harness.runner.turns import Turn
 from harness.training.engines import KERAS_BACKENDS, NO_GPU, environment
 from harness.training.job import Job
 
@@ -39,15 +41,22 @@ log = logging.getLogger(__name__)
 class TrialCache:
     """Threads may share it. A trial that two studies or runs ask for at once is trained once."""
 
-    def __init__(self, context: RunContext, scheduler: Scheduler, progress: RunProgress) -> None:
-        self._context, self._scheduler, self._progress = context, scheduler, progress
+    def __init__(
+        self,
+        context: RunContext,
+        executor: Executor,
+        scheduler_on: Callable[[Executor], Scheduler],
+        progress: RunProgress,
+    ) -> None:
+        self._context, self._scheduler_on, self._progress = context, scheduler_on, progress
+        self._scheduler = scheduler_on(executor)
         self._reserve = tempfile.TemporaryFile(dir=context.out, prefix=".reserve", buffering=0)  # noqa: SIM115
         self._reserve.write(os.urandom(_RESERVE_BYTES if progress.to_train else 0))  # Zeros could be compressed away.
         self._may_fall_back, self._told_of_fallback = len(context.engine.stages()) > 1, set[str]()
         self.counts, self._counting = Counter[str](), threading.Lock()
         self._earlier_faults, self._checking = dict[str, str | None](), threading.Lock()
 
-    def obtain(self, study: Study, plan: StudyPlan, wanted: list[tuple[Values, Split]]) -> list[Trial]:
+    def obtain(self, study: Study, plan: StudyPlan, turn: Turn, wanted: list[tuple[Values, Split]]) -> list[Trial]:
         """A trial for each point and split: the stored one, or else a new one, which is stored as it ends."""
         jobs = [Job.of(study.spec(point, split), study.entry.folder, split) for point, split in wanted]
         keys = [job.spec.key for job in jobs]
@@ -69,8 +78,11 @@ class TrialCache:
                 # Whoever had the lock before may have stored the trial.
                 if todo := lacking(locked):
                     jobs = [by_key[key] for key in todo]
-                    trials = self._scheduler.train(jobs, study.profile.widest_kernel, keep, advance)
+                    turn.expect(len(jobs))
+                    trials = self._scheduler_on(turn).train(jobs, study.profile.widest_kernel, keep, advance)
                     found.update(zip(todo, trials, strict=True))
+                elif not locked:
+                    turn.queued.set()  # Others train these, so later work need not wait.
         return [found[key] for key in keys]
 
     def count(self, outcome: str, trials: int = 1) -> None:

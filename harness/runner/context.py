@@ -1,7 +1,7 @@
 """What planning and running share: a matrix's studies, its output folder and its workers."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,16 +10,18 @@ from harness.core.files import cache_folder, cache_get, cache_put
 from harness.core.interface import Values
 from harness.core.units import CHECKPOINT_EVERY, seconds_in
 from harness.execution.workers import Workers
-from harness.experiments.data import track_opener
-from harness.experiments.expand import ResolvedExperiment, expand, find_matrix, located, read_matrix, select, shard
+from harness.experiments.data import TrackData, reference_opener, track_opener
+from harness.experiments.expand import ResolvedExperiment, expand, find_matrix, located, read_matrix, select
 from harness.experiments.plan import StoredTrials, suggestion_key
 from harness.experiments.profiles import profile_entry
+from harness.experiments.shards import Shard, Share, deal
 from harness.experiments.study import Study
 from harness.records.store import Store
 from harness.records.trial import FULL_PRECISION
 from harness.scoring.validity import Candidate, check_candidates
 from harness.search.space import DynamicSpace, History, Space
 from harness.tasks import get_track
+from harness.tasks.base import Track
 from harness.training.engines import NO_GPU, choose_engine, environment
 
 MOST_TRIALS = 100_000
@@ -60,7 +62,9 @@ class RunContext:
         self.matrix = read_matrix(path)
         self.experiments = expand(self.matrix, path)
         self._matching = select(self.experiments, config.only)
-        self.selected = shard(self._matching, config.shard)
+        self._shard = None if config.shard is None else Shard.parse(config.shard)
+        # `studies` narrows them to the shard's.
+        self.selected = self._matching
         self.engine = choose_engine(config.engine, config.backend, config.precision, config.device)
         self.out = config.out or Path("runs") / path.stem
         for entry in {resolved.entry.folder for resolved in self.experiments}:
@@ -73,21 +77,36 @@ class RunContext:
     def close(self) -> None:
         self.workers.close()
 
-    def studies(self, may_read_data: bool, experiments: Sequence[ResolvedExperiment] | None = None) -> list[Study]:
-        """Of the selected experiments by default. Every mistake in the matrix is found here, before anything trains."""
+    def studies(self, may_read_data: bool) -> list[Study]:
+        """Of the selected experiments. Every mistake in the matrix is found here, before anything trains."""
+        share: Share = {}
+        if self._shard:
+            everything = list(self._studies(self._matching, reference_opener(self.matrix.synthetic), {}))
+            share = deal(everything, self._shard.total)[self._shard.number - 1]
+            self.selected = [resolved for resolved in self._matching if resolved.experiment.stem in share]
         data_of = track_opener(self.matrix.synthetic, self.config.data, may_read_data)
         studies, trials = [], 0
-        for resolved in self.selected if experiments is None else experiments:
+        for study, resolved in zip(self._studies(self.selected, data_of, share), self.selected, strict=True):
+            if not study.profile.error and (trials := trials + len(study.workload())) > MOST_TRIALS:
+                too_many = f"the run passes the limit of {MOST_TRIALS:,} trials"
+                raise InputError(f"{resolved.place}search: {too_many}. Split the matrix.")
+            studies.append(study)
+        return studies
+
+    def _studies(
+        self, experiments: Sequence[ResolvedExperiment], data_of: Callable[[Track], TrackData], share: Share
+    ) -> Iterator[Study]:
+        for resolved in experiments:
             experiment, entry = resolved.experiment, resolved.entry
             data = data_of(get_track(experiment.track))
             with located(resolved.place):
                 profile = profile_entry(experiment, entry, self.workers.call, self.engine)
-                study = Study(experiment, entry, data.fingerprint, data.limited(experiment.limits), profile)
-                if not study.profile.error and (trials := trials + len(study.workload())) > MOST_TRIALS:
-                    raise InputError(f"search: the run passes the limit of {MOST_TRIALS:,} trials. Split the matrix.")
-            studies.append(study)
+                search_folds = data.limited(experiment.limits)
+                study = Study(experiment, entry, data.fingerprint, search_folds, profile, share.get(experiment.stem))
+                if not profile.error:
+                    study.workload()  # It raises what is wrong with the search.
+            yield study
         self.workers.stop()  # Building entries may have claimed the GPU.
-        return studies
 
     def check_rules(self, studies: list[Study]) -> dict[str, list[str]]:
         """Warns of each broken rule, and returns the caveats by the experiment's stem.
@@ -102,9 +121,10 @@ class RunContext:
             for resolved in self._matching
             if (resolved.experiment.track, resolved.experiment.entry) in entries and resolved.experiment.id not in known
         }
+        data_of = track_opener(self.matrix.synthetic, self.config.data, may_read=False)
         candidates = [
             Candidate(study.experiment, study.data, study.experiment.variant(FULL_PRECISION), study.budget, facts)
-            for study in studies + self.studies(may_read_data=False, experiments=list(others.values()))
+            for study in [*studies, *self._studies(list(others.values()), data_of, {})]
             if not study.profile.error and (facts := study.entry.facts)
         ]
         checked = list(zip((found.experiment for found in candidates), check_candidates(candidates), strict=True))
@@ -119,11 +139,16 @@ class RunContext:
         question = method, space, seed, history, count
         if (stored := cache_get(self.stored.suggestions, key := suggestion_key(*question))) is not None:
             return stored
+        points = self.ask_oracle(*question, self.stored.suggestion(*question))
+        cache_put(self.stored.suggestions, key, points)
+        return points
+
+    def ask_oracle(
+        self, method: str, space: Space, seed: int, history: History, count: int, earlier: list[Values] | None = None
+    ) -> list[Values]:
         settings = _ORACLE
         if isinstance(space, DynamicSpace):
             # Building an entry needs its backend, but must leave the GPU to the trials.
             settings = environment(self.engine.for_entry(space.source.folder).backend) | NO_GPU
-        arguments, output = (*question, self.stored.suggestion(*question)), cache_folder() / "oracle.log"
-        points = self.workers.call(settings, "harness.search.oracles:suggest", arguments, output, trials=0)
-        cache_put(self.stored.suggestions, key, points)
-        return points
+        arguments, output = (method, space, seed, history, count, earlier), cache_folder() / "oracle.log"
+        return self.workers.call(settings, "harness.search.oracles:suggest", arguments, output, trials=0)

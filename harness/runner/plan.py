@@ -1,25 +1,33 @@
-"""Plans a matrix without running it, and may first time its networks on this machine."""
+"""Plans a matrix without running it, and may first time its entries on this machine."""
 
 import logging
 import time
+from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
 
-from harness.core.errors import InputError
+from harness.core.errors import CallFailedError, InputError
 from harness.core.files import cache_folder
-from harness.execution.executor import LocalExecutor
+from harness.core.interface import Values
+from harness.execution.executor import Executor, LocalExecutor
 from harness.execution.scheduler import Scheduler
+from harness.execution.workers import Call
+from harness.experiments.cost import costs, trial_work
 from harness.experiments.data import open_track
-from harness.experiments.plan import StudyPlan, Throughput, plan_study, remember_throughput, training_samples
+from harness.experiments.plan import StudyPlan, plan_studies
 from harness.experiments.profiles import build_log
 from harness.experiments.study import Study
-from harness.records.trial import LabelledIds
+from harness.experiments.throughput import remember_throughput, timed_with
 from harness.runner.context import RunConfig, RunContext
+from harness.runner.measure import measure_throughput
+from harness.search.space import History
 from harness.tasks import get_task, get_track
 from harness.tasks.obtain import find_prepared
-from harness.training.job import Job
+from harness.training.engines import Engine
 
-_TIMED_SAMPLES = 64
+_LONGEST_HISTORY = 100
 
 log = logging.getLogger(__name__)
 
@@ -34,52 +42,58 @@ def plan(config: RunConfig, measure: bool = False) -> list[StudyPlan]:
         caveats = context.check_rules(studies)
         if measure:
             _measure(studies, context)
-        return [
-            replace(plan_study(study, context.stored, context.engine), caveats=caveats[study.experiment.stem])
-            for study in studies
-        ]
+        plans = plan_studies(studies, context.stored, context.engine)
+        return [replace(found, caveats=caveats[stem]) for stem, found in plans.items()]
 
 
 def _measure(studies: list[Study], context: RunContext) -> None:
-    """Times each network once: on the prepared data, or else on synthetic data."""
-    first_of_each = {study.entry.source: study for study in reversed(studies) if study.profile.default_flop}
-    logs = cache_folder() / "paces"
-    with closing(LocalExecutor(context.engine, logs)) as executor:
-        scheduler = Scheduler(executor, context.engine, logs)
-        for study in first_of_each.values():
+    """Times each entry once: on the prepared data, or else on synthetic data."""
+    alike: dict[object, list[Study]] = defaultdict(list)
+    for study in studies:
+        alike[study.entry.source, timed_with(study)].append(study)
+    logs, engine = cache_folder() / "paces", context.engine
+    with closing(LocalExecutor(engine, logs)) as executor:
+        scheduler, to_start = Scheduler(executor, engine, logs), _seconds_to_start(executor, engine, logs)
+        for group in alike.values():
+            study, point = _most_typical(group)
             log.info("Timing %s with %s", study.entry.name, scheduler)
             track = get_track(study.experiment.track)
-            synthetic = context.matrix.synthetic or not find_prepared(get_task(track.task), context.config.data)
-            data = open_track(track, synthetic, context.config.data, may_read=False)
-            timed = replace(study, data=data.fingerprint, search_folds=data.search_folds)
-            remember_throughput(study, context.engine, measure_throughput(timed, scheduler))
+            stand_in = not (context.matrix.synthetic or find_prepared(get_task(track.task), context.config.data))
+            timed = study
+            if stand_in:
+                data = open_track(track, True, None, may_read=False)
+                timed = replace(study, data=data.fingerprint, search_folds=data.search_folds)
+            found = measure_throughput(timed, scheduler, point=point, whole=study.scored_splits[0])
+            searches = {other.experiment.search.method: other for other in group if other.oracle_calls}
+            oracles = {method: _seconds_to_suggest(other, context) for method, other in searches.items()}
+            synthetic = stand_in or context.matrix.synthetic
+            found = replace(found, seconds_to_start_a_worker=to_start, oracle_seconds=oracles, synthetic=synthetic)
+            remember_throughput(study, engine, found)
 
 
-def measure_throughput(study: Study, scheduler: Scheduler, seconds: float = 4.0) -> Throughput:
-    """Trains the default point on a few samples, then on ever more copies of them, and stores none of it."""
-    few, point = study.search_folds[0].search.with_at_most(_TIMED_SAMPLES), study.profile.space.defaults()
-    spec = study.spec(point, few).model_copy(update={"max_epochs": 1})
-    capacity, devices = scheduler.executor.capacity(), []
+def _most_typical(studies: list[Study]) -> tuple[Study, Values]:
+    """The trial whose cost is nearest the mean. The errors of scaling from it to the others then cancel."""
+    mean = fmean(cost for study in studies for cost in costs(study))
+    points = [(study, point) for study in studies for point in study.known_points or [study.profile.space.defaults()]]
+    return min(points, key=lambda pair: abs(trial_work(pair[0], pair[1], pair[0].scored_splits[0]).cost - mean))
 
-    def seconds_for(copies: int) -> float:
-        train = LabelledIds(**{name: column * copies for name, column in few.train})
-        job = replace(Job.of(spec, study.entry.folder, few), train=train, validation=None, test_ids=few.train.ids[:1])
-        jobs = [replace(job, spec=spec.model_copy(update={"seed": seed})) for seed in range(capacity)]
+
+def _seconds_to_start(executor: Executor, engine: Engine, logs: Path) -> float:
+    """Until a worker has imported what every trial needs."""
+    started, arguments = time.perf_counter(), ("harness.training.worker:__name__",)
+    call = Call("pkgutil:resolve_name", arguments, engine.stages()[0].environment, logs / "start.log", trials=0)
+    executor.submit(call).exception()  # The first trial says what is wrong.
+    return time.perf_counter() - started
+
+
+def _seconds_to_suggest(study: Study, context: RunContext) -> float:
+    """Halfway through a search, with made-up scores."""
+    search, space = study.experiment.search, study.profile.space
+    try:
+        points = context.ask_oracle("random", space, 1, [], min(study.budget // 2 + 1, _LONGEST_HISTORY))
+        history: History = [(point, place / len(points)) for place, point in enumerate(points)]
         started = time.perf_counter()
-        for trial in scheduler.train(jobs, study.profile.widest_kernel):
-            if not trial.provenance:
-                raise InputError(f"{study.entry.name} cannot be timed, because it does not train. {trial.error}")
-            devices.append(trial.provenance.device)
-        return (time.perf_counter() - started) / len(jobs)
-
-    # A whole batch at least, or the rest of the batch would count as part of starting.
-    fewest = copies = -(-study.profile.batch_size // training_samples(study, few))
-    cold = seconds_for(fewest)
-    elapsed = warm = seconds_for(fewest)
-    most = max(len(study.search_folds[0].search.train.ids) // len(few.train.ids), 16 * fewest)
-    while (elapsed - warm) * capacity < seconds and copies < most:
-        copies = min(3 * copies, most)
-        elapsed = seconds_for(copies)
-    per_copy = max(elapsed - warm, 1e-3) / (copies - fewest)
-    flop = study.profile.default_flop * training_samples(study, few)
-    return Throughput(flop / per_copy, max(warm - fewest * per_copy, 0), max(cold - warm, 0), devices[-1])
+        context.ask_oracle(search.method, space, 1, history, search.batch)
+    except CallFailedError as failure:
+        raise InputError(f"The search of {study.experiment.id} cannot be timed, because it fails. {failure}") from None
+    return time.perf_counter() - started

@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, suppress
@@ -10,24 +11,22 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from harness.bundle import Result
-from harness.core.errors import CallFailedError, InputError
+from harness.core.errors import InputError
 from harness.core.generated import require_folders
 from harness.execution.checkpoints import Checkpoints
 from harness.execution.executor import Executor, LocalExecutor
 from harness.execution.scheduler import Scheduler
-from harness.experiments.plan import plan_study
-from harness.experiments.profiles import build_log
-from harness.experiments.study import SearchTrials, Study
-from harness.records.trial import Trial
+from harness.experiments.cost import trial_work
+from harness.experiments.order import Batch, in_order
+from harness.experiments.plan import plan_studies
+from harness.experiments.study import Study
 from harness.runner.cache import TrialCache
 from harness.runner.context import RunConfig, RunContext
 from harness.runner.progress import RunProgress
 from harness.runner.run_bundle import RunBundle
-from harness.scoring.results import with_scores
+from harness.runner.study_outcome import StudyOutcome
+from harness.runner.turns import Turn, Turns
 from harness.scoring.unfinished import Unfinished
-
-_Searches = list[Future[SearchTrials]]
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +53,7 @@ def run(config: RunConfig, check_folder: Callable[[Path, set[str]], None] | None
         # A trial that exceeds its time limit should have something to go on from.
         interval = min(config.checkpoint_every, (config.time_limit or math.inf) / 4)
         checkpoints, executor = Checkpoints(out / "checkpoints", interval), _executor(context)
-        scheduler = Scheduler(executor, context.engine, out / "logs", checkpoints)
+        scheduler_on = partial(Scheduler, engine=context.engine, logs=out / "logs", checkpoints=checkpoints)
 
         def halt() -> None:
             executor.close()
@@ -73,36 +72,53 @@ def run(config: RunConfig, check_folder: Callable[[Path, set[str]], None] | None
             studies = context.studies(may_read_data=True)
             context.check_rules(studies)
         buildable = [study for study in studies if not study.profile.error]
-        plans = {study.experiment.stem: plan_study(study, context.stored, context.engine) for study in buildable}
+        plans = plan_studies(buildable, context.stored, context.engine)
         progress, capacity = RunProgress(list(plans.values())), 1
         bundle.open()
-        cache = running.enter_context(closing(TrialCache(context, scheduler, progress)))
+        cache = running.enter_context(closing(TrialCache(context, executor, scheduler_on, progress)))
         if progress.to_train:
             checkpoints.sweep()
             with suppress(CancelledError):
                 capacity, trials = executor.capacity(), sum(plan.trials for plan in plans.values())
-                log.info("Training %d of %d trials with %s.", progress.to_train, trials, scheduler)
+                log.info("Training %d of %d trials with %s.", progress.to_train, trials, scheduler_on(executor))
 
-        # More searches run than workers, so that none idles while an oracle thinks.
+        # More batches run than workers, so that none idles while an oracle thinks.
         threads = ThreadPoolExecutor(2 * capacity - 1)
         running.callback(threads.shutdown, cancel_futures=True)
         # Called first on the way out: threads end only once the workers that they wait for are gone.
         running.callback(halt)
         running.enter_context(progress.bars)
 
-        def start_searches(study: Study) -> _Searches:
-            evaluate = partial(cache.obtain, study, plans[study.experiment.stem])
-            return [threads.submit(study.run_search, fold, evaluate, context.suggest) for fold in study.searches]
+        turns, batches = Turns(executor, capacity), in_order(buildable)
+        outcomes = {study.experiment.stem: StudyOutcome(study) for study in studies}
 
-        finished = set()
-        for study, searches in _as_they_end(studies, start_searches):
-            with suppress(CancelledError):  # A study that was cut short has no result.
-                bundle.add(_result(study, searches, cache))
-                finished.add(study.experiment.stem)
+        def train(batch: Batch, turn: Turn) -> None:
+            turns.begin(turn)
+            stem = batch.study.experiment.stem
+            outcomes[stem].run(batch, partial(cache.obtain, batch.study, plans[stem], turn), context.suggest)
+
+        def start(batch: Batch) -> Future[None]:
+            study, point = batch.study, batch.points[0] if batch.points else None
+            turn = turns.add(trial_work(study, point, study.scored_splits[0]).cost, searches=batch.search is not None)
+            future = threads.submit(train, batch, turn)
+            future.add_done_callback(lambda _: turns.end(turn))
+            return future
+
+        finished, ended = set(), set()
+        for study in _as_they_end(studies, batches, start):
+            outcome = outcomes[stem := study.experiment.stem]
+            if failure := outcome.failure:
+                cache.count("failed")
+                log.error("%s", failure)
+            if result := outcome.result() or bundle.add_partial(outcome.partial(context.stored), context.engine):
+                bundle.add(result)
+                finished.add(stem)
+            if result or outcome.has_ended:
+                ended.add(stem)
         not_run = [resolved for resolved in context.experiments if resolved.experiment.stem not in finished]
         bundle.prune({stem for resolved in not_run for stem in resolved.stems})
         counts = {name: cache.counts[name] for name in ("trained", "reused", "failed")}
-        return Outcome(out, bundle.path, **counts, unfinished=list(_unfinished(context, buildable, finished)))
+        return Outcome(out, bundle.path, **counts, unfinished=list(_unfinished(context, buildable, ended)))
 
 
 def _executor(context: RunContext) -> Executor:
@@ -116,66 +132,26 @@ def _executor(context: RunContext) -> Executor:
     return RayExecutor(context.config.ray, *settings)
 
 
-def _as_they_end(studies: list[Study], start: Callable[[Study], _Searches]) -> Iterator[tuple[Study, _Searches]]:
-    """Starts all searches, and yields each study when its last one ends. A fault such as a full disk is raised."""
-    running: dict[Future[SearchTrials], tuple[Study, _Searches]] = {}
-    for study in studies:
-        if study.profile.error:
-            yield study, []
-        else:
-            running |= dict.fromkeys(searches := start(study), (study, searches))
-    for ended in as_completed(list(running)):
-        study, searches = running.pop(ended)
-        try:
+def _as_they_end(studies: list[Study], batches: list[Batch], start: Callable[[Batch], Future[None]]) -> Iterator[Study]:
+    """Starts all batches, and yields each study when its last one ends. A fault such as a full disk is raised."""
+    yield from (study for study in studies if study.profile.error)
+    study_of = {start(batch): batch.study for batch in batches}
+    left = Counter(id(study) for study in study_of.values())
+    for ended in as_completed(study_of):
+        with suppress(CancelledError):
             ended.result()
-        except (CallFailedError, CancelledError):  # The oracle or the run has stopped, and so would the other folds.
-            for search in searches:
-                search.cancel()
-        if not any(search in running for search in searches):
-            yield study, searches
+        left[id(study := study_of[ended])] -= 1
+        if not left[id(study)]:
+            yield study
 
 
-def _result(study: Study, searches: _Searches, cache: TrialCache) -> Result:
-    searched, evaluated, error = list[Trial](), list[Trial](), study.profile.error
-    if error:
-        cache.count("failed")
-        log.error("%s cannot be built. %s See %s.", study.experiment.id, error, build_log(study.experiment))
-    try:
-        for tried, scored in (search.result() for search in searches):
-            searched += tried
-            evaluated += scored
-            error = error or next((trial.error for trial in scored or tried if trial.error), None)
-    except CallFailedError as failure:
-        cache.count("failed")
-        log.error("%s: the search failed. %s", study.experiment.id, failure)
-        error = f"The search failed. {failure}"
-    used = {trial.spec.split for trial in searched + evaluated}
-    result = Result(
-        experiment=study.experiment,
-        source=study.entry.facts,
-        credit=study.entry.card.credit,
-        description=study.entry.card.description,
-        data=study.data,
-        truth={name: split.held_out for name, split in study.splits.items() if name in used},
-        search=[_without_test(trial) for trial in searched],
-        evaluation=evaluated,
-        error=error,
-    )
-    return with_scores(result)
-
-
-def _without_test(trial: Trial) -> Trial:
-    """Test scores of the points that lost would only tempt a choice by them."""
-    kept = {part: values for part, values in trial.predictions.items() if part != "test"}
-    return trial.model_copy(update={"predictions": kept})
-
-
-def _unfinished(context: RunContext, studies: list[Study], finished: set[str]) -> Iterator[Unfinished]:
+def _unfinished(context: RunContext, studies: list[Study], ended: set[str]) -> Iterator[Unfinished]:
     planned = {study.experiment.stem: study for study in studies}
     for experiment in (resolved.experiment for resolved in context.selected):
-        if experiment.stem in finished:
+        if experiment.stem in ended:
             continue
         if study := planned.get(experiment.stem):
-            yield Unfinished.of(experiment, len(study.workload()), context.stored.of_study(study), study.splits)
+            truth = {name: split.held_out for name, split in study.splits.items()}
+            yield Unfinished.of(experiment, len(study.workload()), context.stored.of_study(study), truth)
         else:
             yield Unfinished(experiment.id, experiment.seed, experiment.synthetic)

@@ -13,6 +13,8 @@ from harness.core.files import locked
 from harness.core.generated import GeneratedFiles, back_up, is_plain_file
 from harness.records.store import read_record, record_bytes
 from harness.records.trial import Trial
+from harness.scoring.partial import PartialResult, completed, partial_files
+from harness.training.engines import Engine
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +41,7 @@ class RunBundle:
             if not self._generated.owns(name):
                 with suppress(InputError, OSError):
                     self._classify(name, read_record(out / name, Result))
+        self._at_start |= {str(path.relative_to(out)): _modified(path) for path in partial_files(self.path)}
 
     def open(self) -> None:
         """Starts the record, before training replaces any trial that proves an earlier result to be the run's own."""
@@ -52,6 +55,30 @@ class RunBundle:
     def add(self, result: Result) -> None:
         with publishing(self.out):
             self._write(result)
+
+    def add_partial(self, partial: PartialResult | None, engine: Engine) -> Result | None:
+        """Keeps it, in place of what this folder had of the same trials. Returns the result if it completes one."""
+        if partial is None:
+            return None
+        with publishing(self.out):
+            others = {}
+            for path in partial_files(self.path):
+                if path.name.startswith(partial.finished.experiment.stem):
+                    with suppress(InputError, OSError):  # The leaderboard tells of a damaged one.
+                        other = read_record(path, PartialResult)
+                        if other.finished.file_name == partial.finished.file_name:
+                            others[str(path.relative_to(self.out))] = other
+            # Shards that share this folder have the same trials in its store, but not those that failed.
+            usable = [other for other in others.values() if all(map(engine.accepts, other.finished.trials))]
+            result = next(iter(completed([partial, *usable])), None)
+            if result is None and self._generated.may_write(name := f"bundle/{partial.file_name}"):
+                self._generated.write(name, record_bytes(partial))
+                others.pop(name, None)
+            keys = {trial.spec.key for trial in (result or partial.finished).trials}
+            for name, other in others.items():
+                if self._generated.owns(name) and keys >= {trial.spec.key for trial in other.finished.trials}:
+                    (self.out / name).unlink()
+        return result
 
     def prune(self, not_run: set[str]) -> None:
         """Removes the folder's own results that the matrix no longer has. Their trials stay.

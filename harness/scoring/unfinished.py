@@ -1,4 +1,4 @@
-"""How far an experiment had come when its run was stopped."""
+"""How far an experiment had come when its run was stopped, or its shard had done its share."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,10 +7,9 @@ from statistics import fmean
 from typing import Self
 
 from harness.core.interface import Values
-from harness.data.splits import Split
 from harness.metrics.scores import metric_name, objective, score_trial, track_metric
 from harness.records.experiment import Experiment
-from harness.records.trial import Trial
+from harness.records.trial import LabelledIds, Part, Trial
 from harness.tasks import get_track
 
 
@@ -28,11 +27,17 @@ class Unfinished:
     best_hyperparameters: Values = field(default_factory=dict)
 
     @classmethod
-    def of(cls, experiment: Experiment, planned: int, finished: Sequence[Trial], splits: Mapping[str, Split]) -> Self:
+    def of(
+        cls,
+        experiment: Experiment,
+        planned: int,
+        finished: Sequence[Trial],
+        truth: Mapping[str, dict[Part, LabelledIds]],
+    ) -> Self:
         track, by_fold = get_track(experiment.track), defaultdict(list)
         metric = track_metric(track, track.objective)
         for trial in finished:
-            scores = score_trial(trial, splits[trial.spec.split].held_out, "validation", only=metric)
+            scores = score_trial(trial, truth.get(trial.spec.split, {}), "validation", only=metric)
             if (value := objective(track, scores)) is not None:
                 by_fold[trial.spec.split].append((value, trial.spec.hyperparameters))
         leaders = [max(pairs, key=lambda pair: pair[0]) for pairs in by_fold.values()]

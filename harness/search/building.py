@@ -33,6 +33,8 @@ from harness.training.trainer import trainer_for
 
 # Random points at which to look for a name or value of the matrix before it is called unknown.
 _MOST_RANDOM_BUILDS = 300
+# The arithmetic to train on one sample, the batch size and the epochs.
+_Size = tuple[float, int, int]
 
 
 @dataclass
@@ -158,25 +160,33 @@ def profile(source: ConfiguredEntry) -> dict[str, Any]:
     """Varies one hyperparameter at a time, because each value may lead `build` to declare others."""
     dimensions: dict[str, dict[str, Any]] = {}
     varied, declarations, costs, errors = set(), set(), [], []
-    points: list[Values] = [{name: values[0] for name, values in source.overrides.items()}]
+    # Each point, with the size of the one that it differs from, and the name that it differs in.
+    first: Values = {name: values[0] for name, values in source.overrides.items()}
+    points: list[tuple[Values, _Size | None, str]] = [(first, None, "")]
+    effects = []
     with entry_code.loaded(source.folder, source.entry_source) as module:
-        for point in points:
-            hp = entry_code.HyperParameters(point)
+        for point, other_size, changed in points:
+            hp, size = entry_code.HyperParameters(point), None
             try:
                 model, recipe = entry_code.build(module, hp, source.task)
                 costs.append((*trainer_for(model).cost(model), recipe))
+                size = costs[-1][0], recipe.batch_size, recipe.epochs
                 del model  # Or two networks would be in memory at once.
                 declarations.add(repr(hp.get_config()["space"]))
             except Exception as error:  # One bad point is a failed trial, not a failed entry.
                 traceback.print_exc()
                 errors.append(summary(error))
+            if size and other_size and size != other_size:
+                ratios = [round(new / old, 4) if old else 1 for new, old in zip(size, other_size, strict=True)]
+                effects.append([changed, point[changed], *ratios])
             for declared in hp.space:
                 identity = f"{declared.name} {declared.get_config()['conditions']}"
                 dimension = dimensions.setdefault(identity, describe(declared))
                 if hp.is_active(declared) and identity not in varied:
                     varied.add(identity)
                     others = source.overrides.get(declared.name) or _probes(declared, dimension["values"])
-                    points += [point | {declared.name: value} for value in others if value != hp.values[declared.name]]
+                    name = declared.name
+                    points += [(point | {name: value}, size, name) for value in others if value != hp.values[name]]
             keras.backend.clear_session(free_memory=False)
         # Keras Tuner's oracles lost values of a name with two scopes, so what they once suggested needs checking.
         names_differ = len({dimension["name"] for dimension in dimensions.values()}) == len(dimensions)
@@ -191,7 +201,9 @@ def profile(source: ConfiguredEntry) -> dict[str, Any]:
         "default_flop": flop[0],
         "batch_size": recipes[0].batch_size,
         "widest_kernel": max(widths),
-        "epochs": max(recipe.epochs for recipe in recipes),
+        "epochs": recipes[0].epochs,
+        "patience": recipes[0].patience,
+        "effects": effects,
         "balance": any(recipe.balance for recipe in recipes),
     }
 

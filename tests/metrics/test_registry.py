@@ -20,7 +20,6 @@ from harness.metrics.registry import METRICS, Metric, Samples, register
 from harness.metrics.scores import score
 from harness.report import write_leaderboard
 from harness.scoring.unfinished import Unfinished
-from harness.tasks import get_track
 
 
 def brier(samples):
@@ -212,6 +211,6 @@ def test_a_new_metric_chooses_winners_and_variants_lowest_first(brier_track, mak
     search = worse.evaluation + better.evaluation
     for winner, caveats in [(better, []), (worse, ["not chosen on validation data"])]:
         assert board([winner.model_copy(update={"search": search})]).rows[0].caveats == caveats
-    progress = Unfinished.of(worse.experiment, 30, search, get_track(brier_track).scored_splits)
+    progress = Unfinished.of(worse.experiment, 30, search, worse.truth)
     assert progress.best == pytest.approx(mean_brier(better, "validation"))
     assert progress.best_hyperparameters == {"shift": 3}
