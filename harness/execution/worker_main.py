@@ -20,16 +20,20 @@ from harness.core.errors import BrokenRuleError, is_disk_full, summary
 
 
 class _Reporter:
-    """Sends results at once, and progress a few times a second at most. Keras may call it from several threads."""
+    """Sends results at once, and progress a few times a second or by tenths. Keras may call it from several threads."""
 
     def __init__(self, pipe: Connection) -> None:
         self.pipe, self.lock, self.sent_at = pipe, threading.Lock(), 0.0
+        self.share = 0.0
 
     def __call__(self, event: object) -> None:
         with self.lock:
-            if not isinstance(event, float) or time.monotonic() - self.sent_at > 0.25:
-                self.sent_at = time.monotonic()
-                self.pipe.send(("event", event))
+            if isinstance(event, float):
+                if time.monotonic() - self.sent_at <= 0.25 and abs(event - self.share) < 0.1:
+                    return
+                self.share = event
+            self.sent_at = time.monotonic()
+            self.pipe.send(("event", event))
 
 
 def _serve(pipe: Connection) -> None:
