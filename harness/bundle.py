@@ -14,6 +14,8 @@ from harness.records.trial import FULL_PRECISION, LabelledIds, Part, Record, Tri
 
 # In place of the source's hash, for predictions made outside the harness.
 OUTSIDE = "outside"
+# The folder in a bundle for the trials of experiments that have no result yet.
+UNFINISHED = "unfinished"
 
 
 class Result(Record):
@@ -109,7 +111,8 @@ def read_bundle(bundle: str | Path) -> list[Result]:
 def find_bundle(path: Path, or_empty: bool = False) -> Path:
     """The bundle that a user means: one result, a folder of them, or that of a run or a leaderboard."""
     bundle = next((path / name for name in ("bundle", "results") if (path / name).is_dir()), path)
-    # A run that was stopped early leaves an empty one.
-    if not (result_files(bundle) or (or_empty and bundle.name == "bundle" and bundle.is_dir())):
+    # A run that was stopped early leaves one without results, and so may a shard.
+    is_bundle = (bundle.name == "bundle" and bundle.is_dir()) or (bundle / UNFINISHED).is_dir()
+    if not (result_files(bundle) or (or_empty and is_bundle)):
         raise InputError(f"{path} holds no results. Give a run's folder, such as runs/paper, or its bundle.")
     return bundle

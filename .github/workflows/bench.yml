@@ -93,7 +93,7 @@ jobs:
           docker stop "$CONTAINER" 2>/dev/null || true
           mkdir -p "$RUNNER_TEMP/run" "$STATE/runs/$MATRIX"
           cd "$STATE/runs/$MATRIX"
-          find . -maxdepth 2 -type f \( -path './bundle/*.json' -o -path './logs/*.log' \) \
+          find . -maxdepth 3 -type f \( -path './bundle/*.json' -o -path './logs/*.log' \) \
             -exec cp --parents --target-directory "$RUNNER_TEMP/run" {} +
 
       - uses: actions/upload-artifact@v6

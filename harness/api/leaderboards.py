@@ -17,6 +17,7 @@ from harness.core.files import BENCHMARKS
 from harness.report.folder import has_results, paths_of_results, require_publishable, results_in, results_of_run
 from harness.report.leaderboard import Leaderboard, make_leaderboard, trial_lines
 from harness.report.rows import ScoredRow
+from harness.scoring.partial import partial_files
 from harness.scoring.results import ScoredResult, current_sources
 from harness.scoring.validity import check_results
 from harness.submissions.verifications import Verification, read_verifications, record_verifications
@@ -189,7 +190,9 @@ def results(path: PathLike = "leaderboard") -> Results:
 def publish(bundles: Sequence[PathLike], out: PathLike) -> tuple[Leaderboard, list[Path]]:
     """Adds bundles to a leaderboard and rebuilds it. Also returns the run folders in which nothing has finished."""
     found = [find_bundle(as_path(path), or_empty=True) for path in bundles]
-    return report.publish(found, as_path(out)), [bundle.parent for bundle in found if not result_files(bundle)]
+    return report.publish(found, as_path(out)), [
+        bundle.parent for bundle in found if not result_files(bundle) and not partial_files(bundle)
+    ]
 
 
 @user_call()

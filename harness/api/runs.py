@@ -92,7 +92,7 @@ def run(
         backend: "tensorflow" or "jax". By default KERAS_BACKEND, or else the faster on this machine.
         precision: "float32", the default, or "bfloat16" for the fast engine.
         device: "auto" takes all GPUs if there are any, "gpu" insists on one, or "cpu". By default HARNESS_DEVICE.
-        shard: "I/N" runs only the Ith of N shares of the experiments, from 1.
+        shard: "I/N" runs only the Ith of N shares of about equal cost, from 1.
         ray: Train on the Ray cluster at this address: "HOST:PORT" or "auto".
         max_time: Stop after this long, such as "5h30m".
         time_limit: Fail a trial that takes longer. By default it fails after an hour without a step.
@@ -112,6 +112,7 @@ def run(
     from harness.replication import claims
     from harness.report import write_leaderboard
     from harness.report.folder import require_run_folder, results_of_run
+    from harness.report.partials import partials_of_run
     from harness.runner.run import run as run_matrix
     from harness.runner.run_bundle import publishing
 
@@ -129,7 +130,10 @@ def run(
         with publishing(outcome.out):
             # None of the run's own results is of an entry that has changed, so no sources are needed.
             finished = results_of_run(outcome.bundle)
-            board = write_leaderboard(finished, folder, sources={}, redraw=False, unfinished=outcome.unfinished)
+            partials = partials_of_run(outcome.bundle)
+            board = write_leaderboard(
+                finished, folder, sources={}, redraw=False, partials=partials, unfinished=outcome.unfinished
+            )
     counts = outcome.trained, outcome.reused, outcome.failed
     misses = claims.misses(board.claims) if check else []
     return Run(outcome.out.absolute(), folder / "README.md", *counts, outcome.unfinished, misses)
@@ -156,7 +160,7 @@ def plan(
     price: float | None,
     **options: str | None,
 ) -> Plan:
-    """`measure` first times each network here, and `price` is that of an hour. The others are as for `run`."""
+    """`measure` first times each entry here, and `price` is that of an hour. The others are as for `run`."""
     from harness.runner.plan import plan as plan_matrix
 
     with user_call():

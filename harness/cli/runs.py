@@ -21,7 +21,7 @@ Only = Annotated[
     Option(metavar="GLOB", help="Only experiments whose id matches, in whole or in part. May be repeated."),
 ]
 Out = Annotated[Path | None, Option(help="The run's folder.", show_default="runs/<matrix>", file_okay=False)]
-Shard = Annotated[str | None, Option(metavar="I/N", help="Only the Ith of N shares of the experiments, from 1.")]
+Shard = Annotated[str | None, Option(metavar="I/N", help="Only the Ith of N shares of about equal cost, from 1.")]
 Engine = Annotated[str | None, Option(help="How to train: fast, or fit for plain Keras.", show_default="fast")]
 Backend = Annotated[
     str | None, Option(help="tensorflow or jax. The fast engine needs jax.", show_default="the faster on this machine")
@@ -84,7 +84,7 @@ def plan(
     precision: Precision = None,
     device: Device = "auto",
     shard: Shard = None,
-    measure: Annotated[bool, Option("--measure", help="First time each network here, and remember that.")] = False,
+    measure: Annotated[bool, Option("--measure", help="First time each entry here, and remember that.")] = False,
     price: Annotated[float | None, Option(min=0, max=1e6, help="Of this machine for an hour. Adds the cost.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -100,10 +100,9 @@ def plan(
         tabulate(lines, ("Experiment", "Seed", "Trials", "Stored", "Time left", "Basis"))
         + f"\n\nTrials: {found.trials}, {found.stored} of them stored. About {duration(found.seconds)} left"
         + ("." if found.cost is None else f", which costs {found.cost:,.2f} at {price:g} an hour.")
-        + " Where an experiment has none stored, its time allows for no early stop."
     )
     if any(row.basis == "assumed" and row.seconds_per_trial > 1 for row in found.experiments):
-        text += "\nAssumed times are for two CPU cores. Add --measure to time the networks on this machine."
+        text += "\nAssumed times are for two CPU cores. Add --measure to time the entries on this machine."
     show(asdict(found), text, as_json)
 
 

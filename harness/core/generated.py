@@ -19,7 +19,7 @@ from harness.core.files import write_atomically
 FORMAT = 1
 _HEADER = "# Files that harness generated, format "
 # No name leads out of the folder.
-_LINE = re.compile(r"([0-9a-f]{32}) (\w[\w.-]*(?:/\w[\w.-]*)?)")
+_LINE = re.compile(r"([0-9a-f]{32}) (\w[\w.-]*(?:/\w[\w.-]*){0,2})")
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,10 @@ from harness.report.folder import has_results, refuse_clashes, replace_pages, re
 from harness.report.front_page import front_page
 from harness.report.leaderboard import Leaderboard, make_leaderboard, trials_csv
 from harness.report.markdown import page
+from harness.report.partials import keep_partials, not_finished, partials_in
 from harness.report.track_page import track_page
 from harness.scoring.conflicts import merge
+from harness.scoring.partial import PartialResult, completed, for_claims, partial_files, still_needed, without_result
 from harness.scoring.results import current_sources
 from harness.scoring.unfinished import Unfinished
 from harness.scoring.validity import check_results
@@ -31,11 +33,14 @@ def write_leaderboard(
     folder: Path,
     sources: Mapping[str, Source],
     redraw: bool = True,
+    partials: Sequence[PartialResult] = (),
     unfinished: Sequence[Unfinished] = (),
 ) -> Leaderboard:
     """Writes the pages for `results`, by file name. Without `redraw`, figures are kept if no score has changed."""
     scored = check_results(results, sources)
-    board, scored_rows = make_leaderboard(scored, read_verifications(folder))
+    partials = without_result(partials, results.values())
+    unfinished = not_finished(unfinished, partials)
+    board, scored_rows = make_leaderboard(scored, read_verifications(folder), for_claims(partials, sources))
     of_claims = {track.name: list(claim_figures(track, board.claims_on(track.name))) for track in all_tracks()}
     pages = {"README.md": front_page(board, unfinished), "claims.md": claims_page(board, of_claims)}
     pages["context.md"] = context_page()
@@ -46,7 +51,8 @@ def write_leaderboard(
         if rows := board.rows_on(track.name):
             pages[f"{track.name}.md"] = track_page(track, rows, of_track)
 
-    summary = json.dumps(asdict(board), indent=1) + "\n"
+    progress = {"unfinished": list(map(asdict, unfinished))} if unfinished else {}
+    summary = json.dumps(asdict(board) | progress, indent=1) + "\n"
     generated = GeneratedFiles(folder)
     redraw = redraw or not generated.holds("leaderboard.json", summary.encode())
     kept = set() if redraw else set(filter(generated.owns, figures))
@@ -63,18 +69,21 @@ def publish(bundles: Sequence[Path], folder: Path) -> Leaderboard:
     require_not_of_a_run(folder)
     added = [result for bundle in bundles for result in results_in(bundle).values()]
     store = folder / "results"
-    if not (bundles or has_results(folder)):
+    if not (bundles or has_results(folder) or partial_files(store)):
         raise InputError(f"{store} holds no results yet. Name a run's folder, such as runs/paper.")
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
         kept = results_in(store)
+        added += completed(partials := partials_in(store, bundles))
         results = merge(kept, added)
+        partials = still_needed(partials, results.values())
         changed = {name: result for name, result in results.items() if result != kept.get(name)}
         # A result's checksum shows that it is unedited, but a link to one or a renamed copy is the user's.
         renamed = {name for name, result in kept.items() if not name.startswith(result.experiment.stem)}
         linked = {name for name in kept if (store / name).is_symlink()}
         refuse_clashes(store, changed.keys() & (renamed | linked))
-        board = write_leaderboard(results, folder, current_sources(folder.absolute().parent))
+        board = write_leaderboard(results, folder, current_sources(folder.absolute().parent), partials=partials)
         for name, result in changed.items():
             write_record(store / name, result)
+        keep_partials(store, partials)
     return board

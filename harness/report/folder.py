@@ -10,7 +10,9 @@ from harness.bundle import Result, result_files
 from harness.core.errors import InputError, some
 from harness.core.generated import GeneratedFiles, back_up, is_plain_file, require_folders
 from harness.records.store import read_record
+from harness.report.partials import partials_of_run
 from harness.scoring.conflicts import merge
+from harness.scoring.partial import completed
 from harness.submissions.verifications import read_verifications
 from harness.tasks import all_tracks, get_track
 
@@ -111,7 +113,7 @@ def results_of_run(bundle: Path) -> dict[str, Result]:
             results[path.name] = result
         except (InputError, OSError) as error:
             log.warning("%s stays in the bundle, but is not on the leaderboard: %s", path.name, error)
-    return merge(results, [])
+    return merge(results, completed(partials_of_run(bundle)))
 
 
 def _is_meant_as_result(path: Path) -> bool:

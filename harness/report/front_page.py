@@ -21,7 +21,8 @@ def front_page(board: Leaderboard, unfinished: Sequence[Unfinished]) -> Iterator
         "[others' scores](context.md), [every trial](trials.csv) and [all of it as JSON](leaderboard.json)."
     )
     if unfinished:
-        yield f"**The run was stopped early. Experiments that are [not finished](#not-finished): {len(unfinished)}.**"
+        count = f"Experiments that are [not finished](#not-finished): {len(unfinished)}"
+        yield f"**A run was stopped early, or shards are missing. {count}.**"
     if not board.rows:
         yield "No experiment has finished, so there is no score yet."
     if board.conflicts:
@@ -29,7 +30,7 @@ def front_page(board: Leaderboard, unfinished: Sequence[Unfinished]) -> Iterator
     ranked = ([row for row in board.rows_on(track.name) if row.rank] for track in all_tracks())
     if leaders := [_leader_line(rows) for rows in ranked if rows]:
         yield from ("## Who leads", table(leaders))
-    if not all(row.synthetic for row in board.rows):
+    if not all(row.synthetic for row in board.rows) or any(claim.measured is not None for claim in board.claims):
         yield from _headlines(board)
         yield from _conclusions(board)
     for track in sorted(all_tracks(), key=lambda track: not track.ranked):
@@ -39,7 +40,11 @@ def front_page(board: Leaderboard, unfinished: Sequence[Unfinished]) -> Iterator
             rest = f"{len(rows) - _TOP} more, and all" if len(rows) > _TOP else "All"
             yield f"[{rest} metrics, costs and figures, with a key to the columns]({track.name}.md)."
     if unfinished:
-        yield from ("## Not finished", "Run the same command again to resume. The scores below are not test scores.")
+        yield "## Not finished"
+        yield (
+            "These have no row and no winner yet, but the published claims that they have finished are judged. Run the "
+            "same command again to resume, or add the other shards. The scores below are not test scores."
+        )
         yield table([_unfinished_line(experiment) for experiment in unfinished])
     if board.conflicts:
         yield from ("## Conflicts", "Each file has its score in brackets. Remove those that are wrong, and rebuild.")

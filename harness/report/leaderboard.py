@@ -54,7 +54,7 @@ class Leaderboard:
 
 
 def make_leaderboard(
-    results: Sequence[ScoredResult], verifications: Mapping[str, Verification]
+    results: Sequence[ScoredResult], verifications: Mapping[str, Verification], partial: Sequence[ScoredResult] = ()
 ) -> tuple[Leaderboard, dict[str, list[ScoredRow]]]:
     """Also gives each track's rows with the results behind them, which figures are drawn from."""
     for scored in results:
@@ -66,7 +66,8 @@ def make_leaderboard(
         by_track[track.name] = track_rows(track, on_track, verifications)
         board.rows.extend(scored.row for scored in by_track[track.name])
         if about := publication(track.name):
-            matched = match_runs(track, about, on_track)
+            # An unfinished experiment has no row, but a published row that it has finished is judged.
+            matched = match_runs(track, about, on_track + [scored for scored in partial if scored.track is track])
             board.claims.extend(claims(track, about, matched))
             board.reproductions[track.name] = reproduction(track, about, matched)
     board.findings.extend(_open_questions(by_track))
