@@ -3,6 +3,7 @@
 They are kept in a folder of their own inside a bundle, so whatever reads results never takes them for one.
 """
 
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -120,6 +121,7 @@ def for_claims(partials: Sequence[PartialResult], sources: Mapping[str, Source])
     """Their trials with the caveats that a result would have, to be matched with published rows and nothing else."""
     found = check_results({partial.file_name: partial.finished for partial in partials}, sources, lambda _: None)
     for scored in found:
+        scored.place = sys.maxsize  # Where a result holds the same trial, that one counts.
         splits = splits_by_name(scored.track.fixed_search_folds)
         for name, split_digest in {(trial.spec.split, trial.spec.split_digest) for trial in scored.trials}:
             split = splits.get(name)
