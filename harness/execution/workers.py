@@ -16,6 +16,7 @@ from typing import Any, Protocol, TypeAlias
 
 from harness.core.errors import CallFailedError
 from harness.core.units import duration
+from harness.execution.out_of_memory import ran_out_of_memory
 
 # Of a call whose worker is killed from outside, or whose machine is lost.
 ATTEMPTS = 3
@@ -23,6 +24,7 @@ ATTEMPTS = 3
 _LONGEST_SILENCE = 3600.0
 # Compiled programs, and whatever entries leak, pile up in a worker.
 _CALLS_PER_PROCESS = 100
+_MOST_OUTPUT_BYTES = 2**20
 _FROM_OUTSIDE = {signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT}
 
 OnEvent: TypeAlias = Callable[[Any], None] | None
@@ -32,12 +34,28 @@ class KilledError(CallFailedError):
     """The worker was killed from outside, most often for lack of memory."""
 
 
+class OutOfMemoryError(CallFailedError):
+    """The call raised or crashed for lack of memory, the machine's or the GPU's."""
+
+
 class FinalError(CallFailedError):
     """The call ran out of time, or its entry breaks a rule. Another engine would fail in the same way."""
 
 
+class NoGpuError(CallFailedError):
+    """The worker cannot use its GPU. Either other workers have filled it, or it is lost."""
+
+
 class LostError(Exception):
     """The call's machine has gone, or can no longer work. The call can be made again elsewhere."""
+
+
+class EvictedError(LostError):
+    """The cluster has ended a machine's workers to free its memory."""
+
+
+class GpuLostError(LostError):
+    """Not even a new worker that has the GPU to itself can use it."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +75,8 @@ class Call:
     free_memory: bool = False
     # Of the calls that wait for a device, the one with the lowest number starts first.
     priority: int = 0
+    # A worker whose backend has no GPU then raises `NoGpuError`, and does not begin.
+    needs_gpu: bool = False
 
 
 class Slot(Protocol):
@@ -77,6 +97,14 @@ def run_despite_kills(slot: Slot, call: Call) -> Any:
     return slot.run(call)
 
 
+def last_output(log: Path, start: int = 0) -> bytes:
+    """The end of a log, from `start` at the earliest."""
+    with suppress(FileNotFoundError), log.open("rb") as file:
+        file.seek(max(start, file.seek(0, os.SEEK_END) - _MOST_OUTPUT_BYTES))
+        return file.read()
+    return b""
+
+
 class Workers:
     """One process for each environment, started when first needed and again after a crash. Calls take turns."""
 
@@ -95,6 +123,17 @@ class Workers:
     def run(self, call: Call, on_event: OnEvent = None) -> Any:
         """Makes the call once. With `on_event`, the function gets one more argument, by which it reports events."""
         call.log.parent.mkdir(parents=True, exist_ok=True)
+        earlier_output = call.log.stat().st_size if call.log.exists() else 0
+        try:
+            return self._run(call, on_event)
+        except (KilledError, FinalError, NoGpuError):
+            raise
+        except CallFailedError as failure:
+            # The message is too short to tell: TensorFlow gives the cause last, and C++ only prints it.
+            output = last_output(call.log, earlier_output).decode(errors="replace")
+            raise OutOfMemoryError(*failure.args) if ran_out_of_memory(f"{failure} {output}") else failure from None
+
+    def _run(self, call: Call, on_event: OnEvent) -> Any:
         key = repr(call.environment)
         with self._turn:
             with self._starting:
@@ -111,13 +150,13 @@ class Workers:
                 if self._closed and isinstance(error, CallFailedError):
                     raise CancelledError from None
                 raise
-            if process.calls >= _CALLS_PER_PROCESS:
+            if process.calls >= _CALLS_PER_PROCESS or outcome == "no gpu":
                 self._stop(key)
         if outcome == "returned":
             return answer
         if outcome == "disk full":
             raise answer
-        raise FinalError(answer) if outcome == "refused" else CallFailedError(answer)
+        raise {"refused": FinalError, "no gpu": NoGpuError, "raised": CallFailedError}[outcome](answer)
 
     def stop(self) -> None:
         """Frees the workers' memory. The next call starts a new process."""
@@ -160,7 +199,7 @@ class _Process:
         self.calls += 1
         started = time.monotonic()
         with suppress(ConnectionError):  # If it has died, the answer says how.
-            self.pipe.send((call.function, call.arguments, call.log.absolute(), on_event is not None))
+            self.pipe.send((call.function, call.arguments, call.log.absolute(), on_event is not None, call.needs_gpu))
         while (message := self._receive(started, limit))[0] == "event":
             assert on_event
             on_event(message[1])

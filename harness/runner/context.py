@@ -44,6 +44,7 @@ class RunConfig:
     engine: str | None = None
     precision: str | None = None
     device: str = "auto"
+    workers: int | None = None
     # "I/N".
     shard: str | None = None
     ray: str | None = None
@@ -65,14 +66,15 @@ class RunContext:
         self._shard = None if config.shard is None else Shard.parse(config.shard)
         # `studies` narrows them to the shard's.
         self.selected = self._matching
-        self.engine = choose_engine(config.engine, config.backend, config.precision, config.device)
+        self.engine = choose_engine(config.engine, config.backend, config.precision, config.device, config.workers)
         self.out = config.out or Path("runs") / path.stem
         for entry in {resolved.entry.folder for resolved in self.experiments}:
             if self.out.resolve().is_relative_to(entry.resolve()):
                 raise InputError(f"{self.out} lies in an entry's folder, all of which is source. Give --out elsewhere.")
         self.store = Store(self.out / "trials")
         self.stored = StoredTrials(self.store, self.engine)
-        self.workers = Workers(self.engine.visibility, config.time_limit)
+        # A GPU that is busy or lost must not make an entry look unbuildable.
+        self.workers = Workers(NO_GPU, config.time_limit)
 
     def close(self) -> None:
         self.workers.close()
@@ -106,7 +108,7 @@ class RunContext:
                 if not profile.error:
                     study.workload()  # It raises what is wrong with the search.
             yield study
-        self.workers.stop()  # Building entries may have claimed the GPU.
+        self.workers.stop()  # Trials need their memory.
 
     def check_rules(self, studies: list[Study]) -> dict[str, list[str]]:
         """Warns of each broken rule, and returns the caveats by the experiment's stem.
@@ -148,7 +150,7 @@ class RunContext:
     ) -> list[Values]:
         settings = _ORACLE
         if isinstance(space, DynamicSpace):
-            # Building an entry needs its backend, but must leave the GPU to the trials.
-            settings = environment(self.engine.for_entry(space.source.folder).backend) | NO_GPU
+            # Building an entry needs its backend.
+            settings = environment(self.engine.for_entry(space.source.folder).backend)
         arguments, output = (method, space, seed, history, count, earlier), cache_folder() / "oracle.log"
         return self.workers.call(settings, "harness.search.oracles:suggest", arguments, output, trials=0)

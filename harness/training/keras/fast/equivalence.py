@@ -11,18 +11,10 @@ import keras
 import numpy as np
 
 from harness import __version__
-from harness.core.files import cache_folder, cache_get, cache_put, digest
+from harness.core.files import cache_folder, computed_once, digest
 from harness.core.interface import Array
-from harness.training.keras.fast.program import (
-    Batch,
-    Logs,
-    Program,
-    State,
-    evaluation_step,
-    keep_rates,
-    state_of,
-    variables,
-)
+from harness.training.keras.fast.batches import Batch
+from harness.training.keras.fast.program import Logs, Program, State, evaluation_step, keep_rates, state_of, variables
 from harness.training.keras.fast.rewrite import dropouts
 from harness.training.worker import TrialContext
 
@@ -53,11 +45,14 @@ def remembered_difference(context: TrialContext, program: Program, batch: Batch,
     # Layers with equal rates would not show that they had been given each other's.
     equal_rates = [rates.index(rate) for rate in rates]
     versions = __version__, keras.__version__, jax.__version__, jax.default_backend()
-    place = cache_folder() / "compared", (versions, digest(text), spec.entry_source, values, equal_rates)
-    if not (verdict := cache_get(*place)):
+
+    def compare() -> dict[str, str | None]:
         # An entry's own `predict` is given the model as written.
-        found = difference(program, model, batch, keep_rates(model), evaluates=not context.own_predict)
-        cache_put(*place, verdict := {"difference": found})
+        return {"difference": difference(program, model, batch, keep_rates(model), evaluates=not context.own_predict)}
+
+    # Workers that wait for the verdict then find the compiled program in the cache too.
+    key = versions, digest(text), spec.entry_source, values, equal_rates
+    verdict = computed_once(cache_folder() / "compared", key, compare)
     return str(verdict["difference"]) if verdict["difference"] else None
 
 
@@ -66,12 +61,12 @@ def difference(program: Program, model: Any, batch: Batch, keep: Array, evaluate
     on_cpu = jax.default_backend() == "cpu"
     # The rounding of bfloat16, or of a GPU's TF32, would hide a mistake. Otherwise the very program that trains is run.
     if program.precision != "float32" or not on_cpu:
-        program = Program(program.model, program.pads, "float32")
+        program = Program(program.model, program.pads, "float32", direct=program.direct)
     if program.pads:
-        batch = batch._replace(real=max(1, min(_REAL_ROWS, batch.real, len(batch.inputs) - 1)))
-    data = np.asarray(batch.inputs)[: batch.real], np.asarray(batch.labels)[: batch.real]
+        batch = batch._replace(real=max(1, min(_REAL_ROWS, batch.real, batch.size - 1)))
+    data = tuple(np.asarray(array)[: batch.real] for array in batch.data())
 
-    def steps(state: State, data: tuple[Array, Array]) -> tuple[Any, Any]:
+    def steps(state: State, data: tuple[Array, ...]) -> tuple[Any, Any]:
         weights, others, _, metrics = state
         return model.train_step(state, data), evaluates and evaluation_step(model, (weights, others, metrics), data)
 
@@ -81,11 +76,11 @@ def difference(program: Program, model: Any, batch: Batch, keep: Array, evaluate
     def differences(as_written: Any, start: State) -> Iterator[str]:
         # The program is compiled meanwhile. Tracing stays on this thread, since it swaps the model's layers.
         with ThreadPoolExecutor(1) as compiler:
-            compiler.submit(program.lowered_train(batch).compile)
+            compiler.submit(program.traced_train(batch).lower().compile)
             if evaluates:
-                compiler.submit(program.lowered_test(batch).compile)
+                compiler.submit(program.traced_test(batch).lower().compile)
             (expected_logs, expected), evaluated = as_written(start, data)
-        logs, state = program.train(jax.device_put(start, may_alias=False), [batch], [keep])
+        logs, state = program.train(jax.device_put(start, may_alias=False), [[batch]], [keep])
         for name in _values_that_differ(model, (logs, state[1]), (expected_logs, expected[1])):
             yield f"{name} in training"
         for name in _updates_that_differ(model, start, state, expected):
