@@ -102,3 +102,10 @@ def test_an_entry_that_does_not_build_here_is_not_dealt_around(paper):
     broken = replace(first, profile=replace(first.profile, error="No module named torch."))
     with pytest.raises(InputError, match=r"rnc1 cannot be built\. No module named torch.* --only"):
         deal([broken, *others], 2)
+
+
+@pytest.mark.parametrize(
+    ("shard", "problem"), [("0/2", "I from 1 to N"), ("2", "I from 1 to N"), ("1/46", "cannot fill 46 shards")]
+)
+def test_a_bad_shard_is_refused(command, shard, problem):
+    assert problem in command("plan", "paper", "--only", "ribeiro", "--shard", shard, code=2)["error"]

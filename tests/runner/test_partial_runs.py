@@ -108,8 +108,9 @@ def test_the_shards_of_a_grid_merge_into_the_leaderboard_of_one_run(executor, tm
     shards = [run(f"shard-{number}", f"{number}/2") for number in (1, 2)]
     assert sorted(shard.trained + shard.failed for shard in shards) == [22, 23]
     assert [shard.unfinished for shard in shards] == [[], []]
+    (tmp_path / "stopped/bundle").mkdir(parents=True)
     for shard in reversed(shards):
-        publish([shard.out], tmp_path / "merged")
+        publish([shard.out, tmp_path / "stopped"], tmp_path / "merged")
     assert files(tmp_path / "merged") == files(tmp_path / "one")
 
     for number in (1, 2):

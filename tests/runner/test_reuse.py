@@ -67,13 +67,14 @@ def test_code_that_cannot_be_followed_is_refused(cli, entry, write):
     assert "imports common.py in a way that cannot be followed" in cli("plan", "m.yaml", code=2)["error"]
 
 
-def test_plan_tells_of_a_broken_rule_even_for_one_shard(cli, write):
+def test_plan_tells_of_a_broken_rule_even_for_one_shard(command, write):
     search = "{method: random, trials: 30}"
     write("m.yaml", f"{{tracks: [lung, lung-thesis], entries: rnc1, axes: {{slices: [5, 6]}}, search: {search}}}")
-    answer = cli("plan", "m.yaml", "--shard", "1/2")
+    answer = command("plan", "m.yaml", "--shard", "2/2")
     assert "lung/rnc1 will not be ranked. The entry's 2 variants together have 60 trials" in answer["stderr"]
     assert [experiment["caveats"] for experiment in answer["experiments"]] == [
         ["exceeds the tuning budget (60 trials, of 50)"],
+        [],
         [],
     ]
 

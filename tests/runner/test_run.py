@@ -168,17 +168,6 @@ def test_results_cannot_go_into_an_entrys_folder(cli, write):
 
 
 @pytest.mark.slow
-def test_shards_cover_a_matrix_once_and_their_bundles_merge(cli, write, tmp_path):
-    write("m.yaml", "{synthetic: true, tracks: lung, entries: area, seeds: [0, 1, 2], limits: {folds: 1}}")
-    assert [cli("run", "m.yaml", "--shard", f"{n}/2", "--out", n)["trained"] for n in (1, 2)] == [2, 1]
-    (tmp_path / "stopped/bundle").mkdir(parents=True)
-    [row] = cli("leaderboard", 1, 2, "stopped", "--out", "merged")["rows"]
-    assert len(row["results"]) == 3
-    for shard, problem in [("0/2", "I from 1 to N"), ("2", "I from 1 to N"), ("1/4", "cannot fill 4 shards")]:
-        assert problem in cli("plan", "m.yaml", "--shard", shard, code=2)["error"]
-
-
-@pytest.mark.slow
 def test_a_run_keeps_and_shows_the_results_that_were_put_into_its_bundle(cli, write, tmp_path, make_result, noisy):
     write("m.yaml", "{synthetic: true, tracks: lung, entries: area, limits: {folds: 1}}")
     bundle, notes = tmp_path / "runs/m/bundle", write("runs/m/bundle/notes.json", "[]")
