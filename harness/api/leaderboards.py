@@ -28,6 +28,7 @@ from harness.report.folder import (
 )
 from harness.report.leaderboard import make_leaderboard, trial_lines
 from harness.report.rows import ScoredRow
+from harness.scoring.partial import partial_files
 from harness.scoring.repeats import Repeat, repeats_of, summaries
 from harness.scoring.results import ScoredResult, current_sources
 from harness.scoring.validity import check_results
@@ -266,7 +267,7 @@ def publish(bundles: Sequence[PathLike], out: PathLike, against: PathLike | None
     reference = None if against is None else read_reference(against)
     found = [find_bundle(as_path(path), or_empty=True) for path in bundles]
     board = report.publish(found, as_path(out), reference)
-    return Addition(board, [bundle.parent for bundle in found if not result_files(bundle)])
+    return Addition(board, [bundle.parent for bundle in found if not result_files(bundle) + partial_files(bundle)])
 
 
 @dataclass(frozen=True)

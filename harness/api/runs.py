@@ -105,7 +105,7 @@ def run(
         precision: "float32", the default, or "bfloat16" for the fast engine.
         device: "auto" takes all GPUs if there are any, "gpu" insists on one, or "cpu". By default HARNESS_DEVICE.
         workers: At most this many workers on each device. By default HARNESS_WORKERS, or else as many as fit.
-        shard: "I/N" runs only the Ith of N shares of the experiments, from 1.
+        shard: "I/N" runs only the Ith of N shares of about equal cost, from 1.
         ray: Train on the Ray cluster at this address: "HOST:PORT" or "auto".
         max_time: Stop after this long, such as "5h30m".
         time_limit: Fail a trial that takes longer. By default it fails after an hour without a step.
@@ -126,6 +126,7 @@ def run(
     from harness.replication import claims
     from harness.report import write_leaderboard
     from harness.report.folder import CHANGES_PAGE, require_run_folder, results_of_run
+    from harness.report.partials import partials_of_run
     from harness.runner.run import run as run_matrix
     from harness.runner.run_bundle import publishing
 
@@ -147,7 +148,13 @@ def run(
             finished = results_of_run(outcome.bundle)
             comparison = compare(finished) if compare else None
             board = write_leaderboard(
-                finished, folder, sources={}, redraw=False, unfinished=outcome.unfinished, comparison=comparison
+                finished,
+                folder,
+                sources={},
+                redraw=False,
+                partials=partials_of_run(outcome.bundle),
+                unfinished=outcome.unfinished,
+                comparison=comparison,
             )
     counts = outcome.trained, outcome.reused, outcome.failed
     misses = claims.misses(board.claims) if check else []
@@ -197,7 +204,7 @@ def plan(
     price: float | None,
     **options: str | None,
 ) -> Plan:
-    """`measure` first times each network here, and `price` is that of an hour. The others are as for `run`."""
+    """`measure` first times each entry here, and `price` is that of an hour. The others are as for `run`."""
     from harness.runner.plan import plan as plan_matrix
 
     with user_call():
