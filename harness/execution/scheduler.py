@@ -14,6 +14,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from harness.core.errors import CallFailedError
+from harness.core.files import digest
 from harness.execution.checkpoints import Checkpoints
 from harness.execution.executor import Executor, LocalExecutor
 from harness.execution.workers import (
@@ -31,7 +32,7 @@ from harness.records.trial import Trial
 from harness.training.engines import Engine, Stage
 from harness.training.job import Checkpoint, Job, Shape, WorkerEvent
 
-_TRAIN, _SHAPE = "harness.training.worker:train", "harness.training.worker:shape"
+_START, _TRAIN, _SHAPE = (f"harness.training.worker:{name}" for name in ("trainers", "train", "shape"))
 
 log = logging.getLogger(__name__)
 
@@ -104,6 +105,13 @@ class Scheduler:
             attempts = self._retries(attempt, failure) if (failure := future.exception()) else []
         return [trials[job.spec.key] for job in jobs]
 
+    def start_workers(self, count: int) -> None:
+        """Has them import Keras while a search's oracle does, rather than afterwards. It does not wait for them."""
+        # The plain engine's environment depends on the entry.
+        if not (stage := self._engine.stages()[0]).whole_device:
+            for _ in range(count):
+                self.executor.submit(Call(_START, (), stage.environment, self._logs / "harness-device.log", trials=0))
+
     def log_of(self, key: str) -> Path:
         return self._logs / f"{key}.log"
 
@@ -126,8 +134,15 @@ class Scheduler:
     def _shapes(self, jobs: list[Job], stages: list[Stage]) -> list[Shape | None]:
         """A job whose shape cannot be found trains alone, which shows what is wrong with it."""
         stage, priority = stages[0], next(self._priorities)
-        calls = (Call(_SHAPE, (job, stage), stage.environment, self._log(job, stages)) for job in jobs)
-        futures = [self.executor.submit(replace(call, priority=priority)) for call in calls]
+
+        def submit(job: Job) -> Future[Any]:
+            call = Call(_SHAPE, (job, stage), stage.environment, self._log(job, stages), priority=priority)
+            return self.executor.submit(call)
+
+        # The folds of one point build one model.
+        points = [digest(job.spec.hyperparameters, job.spec.axes, job.spec.seed) for job in jobs]
+        by_point = {point: submit(job) for point, job in dict(zip(points, jobs, strict=True)).items()}
+        futures = [by_point[point] for point in points]
         failed = (CallFailedError, LostError)
         return [None if isinstance(future.exception(), failed) else future.result() for future in futures]
 

@@ -81,6 +81,8 @@ def run(config: RunConfig, check_folder: Callable[[Path, set[str]], None] | None
             with suppress(CancelledError):
                 capacity, trials = executor.capacity(), sum(plan.trials for plan in plans.values())
                 log.info("Training %d of %d trials with %s.", progress.to_train, trials, scheduler_on(executor))
+                if any(study.experiment.search.method != "none" for study in buildable):
+                    scheduler_on(executor).start_workers(min(capacity, progress.to_train))
 
         # More batches run than workers, so that none idles while an oracle thinks.
         threads = ThreadPoolExecutor(2 * capacity - 1)

@@ -22,7 +22,7 @@ from harness.scoring.results import ScoredResult, require_track_classes
 from harness.scoring.validity import check_results
 from harness.submissions.verifications import Status, Verification
 from harness.tasks import get_task
-from harness.training.engines import KERAS_BACKENDS, Engine, choose_engine
+from harness.training.engines import KERAS_BACKENDS, NO_GPU, Engine, choose_engine
 from harness.training.job import Job
 
 log = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ class Verifier:
         origin = max(winners, key=lambda trial: trial.precision == scored.result.precision).provenance
         engine, logs = _engine(origin), cache_folder() / "verify"
         source, report.attempted = {"entry_source": entry.source}, True
-        with closing(Workers()) as workers:
+        with closing(Workers(NO_GPU)) as workers:
             profile = profile_entry(experiment.model_copy(update=source), entry, workers.call, engine)
         specs = [trial.spec.model_copy(update=source) for trial in winners]
         jobs = [Job.of(spec, entry.folder, splits_by_name(search_folds)[spec.split]) for spec in specs]
