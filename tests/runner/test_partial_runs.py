@@ -35,7 +35,9 @@ class InventingExecutor:
     def close(self):
         pass
 
-    def submit(self, call, on_event):
+    def submit(self, call, on_event=None):
+        if not call.trials:  # It only starts a worker.
+            return Future()
         [job], future = call.arguments[0], Future()
         if len(self.points) >= self.room:
             raise CancelledError

@@ -117,7 +117,7 @@ def test_each_model_is_compared_once_and_one_that_differs_is_declined(trainer, j
         return trainer("fast", job(RATE_SET_IN_CALL, "ecg", seed, point=point, samples=8))
 
     def verdicts():
-        return {path: path.stat().st_mtime_ns for path in cache.glob("compared/*")}
+        return {path: path.stat().st_mtime_ns for path in cache.glob("compared/*.json")}
 
     earlier = verdicts()
     assert train().provenance.engine == "fast"
