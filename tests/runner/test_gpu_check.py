@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 
@@ -23,8 +21,8 @@ def diagnosis(monkeypatch):
 def test_both_engines_are_compared_and_timed_on_a_cpu(command, diagnosis, monkeypatch, tmp_path):
     small = gpu_check.NETWORKS["rnc1"]
     monkeypatch.setitem(gpu_check.NETWORKS, "rnc1", small._replace(point=small.point | {"conv1": 2}))
-    done = command("gpu-check", "--only", "rnc1", "--device", "cpu", "--out", tmp_path, "--json")
-    found, report = json.loads(done.stdout), (tmp_path / "report.md").read_text()
+    found = command("gpu-check", "--only", "rnc1", "--device", "cpu", "--out", tmp_path)
+    report = (tmp_path / "report.md").read_text()
     [row] = found["networks"]
     assert found["problems"] == [] and "No problem found." in report and "jax 0.1 computes on a device" in report
     assert max(row["loss_difference"], row["prediction_difference"]) < 1e-4
@@ -51,4 +49,4 @@ def test_a_missing_gpu_is_reported_and_an_unknown_network_refused(command, diagn
     command("gpu-check", "--device", "gpu", "--out", tmp_path, code=1)
     report = (tmp_path / "report.md").read_text()
     assert "Problem: The card is too old." in report and "A GPU was asked for, but jax finds none." in report
-    assert "Did you mean 'ribeiro'" in command("gpu-check", "--only", "ribero", code=2).stderr
+    assert "Did you mean 'ribeiro'" in command("gpu-check", "--only", "ribero", code=2)["error"]
