@@ -5,17 +5,26 @@ from typing import TYPE_CHECKING
 
 from tabulate import tabulate
 
-from harness.api.calls import PathLike, as_path, user_call
+from harness.api.calls import PathLike, as_path, data_folder, user_call
 from harness.core.files import write_atomically
 from harness.core.units import duration
 
 if TYPE_CHECKING:
+    from harness.runner.doctor import Diagnosis
     from harness.runner.gpu_check import Comparison, GpuCheck
 
 _COLUMNS = (
     *("Network", "Batch", "Loss differs by", "Predictions differ by"),
     *("Plain, ms a step", "Fast, ms a step", "Ratio"),
 )
+
+
+def diagnose(device: str, data: PathLike | None, out: PathLike) -> "Diagnosis":
+    """What a run would find on this machine."""
+    from harness.runner import doctor
+
+    with user_call():
+        return doctor.diagnose(device, data_folder(data), as_path(out))
 
 
 def check_gpu(device: str, out: PathLike, only: Sequence[str] = ()) -> tuple["GpuCheck", str]:

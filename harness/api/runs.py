@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from harness.experiments.plan import StudyPlan
     from harness.report.changes import Change, Comparison
     from harness.runner.context import RunConfig
-    from harness.runner.doctor import Diagnosis
     from harness.scoring.unfinished import Unfinished
 
 HOW_TO_RESUME = "Finished trials are stored: run the same command to resume."
@@ -213,14 +212,6 @@ def plan(
         round(sum(getattr(row, key) for row in plans)) for key in ("trials", "stored", "seconds")
     )
     return Plan(trials, stored, seconds, None if price is None else round(price * seconds / 3600, 2), plans)
-
-
-def diagnose(device: str, data: PathLike | None, out: PathLike) -> "Diagnosis":
-    """What a run would find on this machine."""
-    from harness.runner import doctor
-
-    with user_call():
-        return doctor.diagnose(device, data_folder(data), as_path(out))
 
 
 def _config(

@@ -10,11 +10,8 @@ import pytest
 
 from harness.core.files import BENCHMARKS
 from harness.data.splits import Split
-from harness.execution.executor import LocalExecutor
-from harness.execution.scheduler import Scheduler
 from harness.records.trial import LabelledIds
 from harness.runner.context import RunConfig, RunContext
-from harness.runner.plan import measure_throughput
 from harness.runner.run import run
 from harness.training.engines import plain_backend
 
@@ -46,7 +43,7 @@ WAYS = {"fast": ("fast", None), "fit-tensorflow": ("fit", "tensorflow"), "fit-ja
 
 
 def ways(network):
-    """On a CPU, `fit` on JAX is a contender only for some networks: `test_steady_pace` times it for all."""
+    """On a CPU, `fit` on JAX is a contender only for some networks: test_steps.py times it for all."""
     if plain_backend("auto") == "jax":
         return ["fast", "fit-jax"]
     return ["fast", "fit-tensorflow", *(["fit-jax"] if network == "ribeiro" else [])]
@@ -110,27 +107,6 @@ def time_search(benchmark, request, cache):
     assert (outcome.trained, outcome.failed) == (2, 0)
     engines = {json.loads(path.read_text())["provenance"]["engine"] for path in outcome.out.glob("trials/*.json")}
     assert engines == {request.engine}
-
-
-@pytest.mark.parametrize("network", SEARCHES)
-def test_steady_pace(request_for, note, tmp_path, network, tiny):
-    """What a long trial tends to: training alone, with start-up and compilation taken out."""
-    milliseconds = {}
-    for way in ("fast", "fit-jax") if tiny else WAYS:
-        with closing(RunContext(request_for(network, 128, way, limits={}))) as context:
-            [study] = context.studies(may_read_data=False)
-        with closing(LocalExecutor(context.engine, tmp_path)) as executor:
-            scheduler = Scheduler(executor, context.engine, tmp_path)
-            pace = measure_throughput(study, scheduler, seconds=1e-9 if tiny else 4)
-        milliseconds[way] = 1e3 * study.profile.default_flop / pace.flop_a_second
-    fast, *plain = milliseconds.values()
-    assert fast > 0
-    note(
-        network=network,
-        **{f"{way}, ms a sample": value for way, value in milliseconds.items()},
-        ratio=min(plain) / fast,
-        **{"plain GFLOP a sample": study.profile.default_flop / 1e9},
-    )
 
 
 def test_matrix_product(benchmark, tiny):

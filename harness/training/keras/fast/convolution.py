@@ -48,11 +48,13 @@ def convolve(
     kernel, before = kernel[first : (before + length - 1) // dilation + 1], before - first * dilation
 
     # With `stride` steps folded into channels, a strided convolution is a shorter one of stride 1.
-    taps = math.ceil(len(kernel) / stride)
-    kernel = jnp.pad(kernel, [(0, taps * stride - len(kernel)), (0, 0), (0, 0)]).reshape(taps, -1, kernel.shape[-1])
+    # A kernel that is shorter than its stride reads only some of them.
+    taps, read = math.ceil(len(kernel) / stride), min(stride, len(kernel))
+    kernel = jnp.pad(kernel, [(0, taps * read - len(kernel)), (0, 0), (0, 0)]).reshape(taps, -1, kernel.shape[-1])
 
     def folded(steps: int) -> Tensor:
-        return _window(x, before, steps * stride).reshape(batch, steps, -1)
+        window = _window(x, before, steps * stride).reshape(batch, steps, stride, -1)
+        return window[:, :, :read].reshape(batch, steps, -1)
 
     _, channels, filters = kernel.shape
     cost = partial(_cost, batch, outputs, taps, channels, filters)
