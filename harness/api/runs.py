@@ -1,4 +1,4 @@
-"""Running a matrix, and what to ask beforehand: how long it will take, and whether this machine can do it."""
+"""Running a matrix, and asking beforehand how long it will take."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
