@@ -331,7 +331,13 @@ def verify(
     if reference:
         by_file = {found.file: found for found in reports}
         readable = {path.name: read_record(path, Result) for path in paths if by_file[path.name].seal}
-        for repeat in repeats_of(*reference.checked(readable)):
+        repeats = repeats_of(*reference.checked(readable))
+        if not repeats and all(found.status for found in reports):
+            raise InputError(
+                f"--against: nothing in {bundle} repeats a result that {against} keeps. "
+                "A repeat is a new training with the same code, settings and seed."
+            )
+        for repeat in repeats:
             found = by_file[repeat.file]
             found.repeat = repeat
             if not repeat.agrees:

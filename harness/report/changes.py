@@ -149,13 +149,16 @@ def _changes(results: list[ScoredResult], earlier: list[ScoredResult], is_whole:
 
 def _change(before: list[ScoredResult], after: list[ScoredResult]) -> Change:
     unchanged = {scored.variant for scored in after} <= {scored.variant for scored in before}
-    if unchanged and (shared := set(map(repeat_key, before)) & set(map(repeat_key, after))):
+    if shared := unchanged and set(map(repeat_key, before)) & set(map(repeat_key, after)):
         # The same code and settings are judged on the same seeds.
         before, after = ([scored for scored in side if repeat_key(scored) in shared] for side in (before, after))
     old, new, track = _row(before), _row(after), after[0].track
     metric = track_metric(track, track.metric)
     if new.row.value is None:
         return Change(old.row.id, metric.key, "not comparable", old.row.value, note="it has no score")
+    if unchanged and not shared:
+        note = "its code and settings are unchanged, but none of its seeds is kept"
+        return Change(old.row.id, metric.key, "not comparable", old.row.value, new.row.value, note=note)
     gain = new.estimate(metric.key) - old.estimate(metric.key)
     # The interval allows for the choice of patients, and the tolerance for the luck of training.
     least, most = sorted(metric.sign * end for end in gain.interval)

@@ -55,7 +55,10 @@ def run(config: RunConfig, check_folder: Callable[[Path, set[str]], None] | None
         checkpoints, executor = Checkpoints(out / "checkpoints", interval), _executor(context)
         scheduler_on = partial(Scheduler, engine=context.engine, logs=out / "logs", checkpoints=checkpoints)
 
+        halted = threading.Event()
+
         def halt() -> None:
+            halted.set()
             executor.close()
             context.close()
 
@@ -108,6 +111,8 @@ def run(config: RunConfig, check_folder: Callable[[Path, set[str]], None] | None
 
         finished, ended = set(), set()
         for study in _as_they_end(studies, batches, start):
+            if halted.is_set():
+                executor.close()  # It waits for the trials that are on their way to the store.
             outcome = outcomes[stem := study.experiment.stem]
             if failure := outcome.failure:
                 cache.count("failed")

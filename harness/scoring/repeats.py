@@ -105,6 +105,7 @@ def repeats_in(results: Iterable[ScoredResult]) -> list[Repeat]:
 
 
 def repeats_of(kept: Sequence[ScoredResult], new: Iterable[ScoredResult]) -> list[Repeat]:
-    """Sets each of the `new` results that repeats a `kept` one against it."""
+    """Sets each of the `new` results that repeats a `kept` one against it. A copy of that one repeats nothing."""
     first_of = {key: scored for scored in join_repeats(kept) if (key := repeat_key(scored))}
-    return [Repeat.of(first_of[key], scored) for scored in new if (key := repeat_key(scored)) and key in first_of]
+    pairs = [(first_of[key], scored) for scored in new if (key := repeat_key(scored)) and key in first_of]
+    return [Repeat.of(first, again) for first, again in pairs if not is_copy(first.result, again.result)]

@@ -124,6 +124,8 @@ def test_verify_gives_the_answer_and_an_edited_rerun_is_no_repeat(add, ran, comm
         repeat = command("verify", name, "--against", "board", code=code)["results"][0]["repeat"]
         assert (repeat["kept"], repeat["value"], repeat["agrees"]) == (auc(first), auc(result), not code)
     assert command("verify", "edited", "--against", "board", code=1)["results"][0]["repeat"] is None
+    write_result(tmp_path / "copy", first)
+    assert "nothing in copy repeats" in command("verify", "copy", "--against", "board", code=2)["error"]
     answer = command("leaderboard", "edited", "far", "--out", "board")
     assert ([row["rank"] for row in answer["rows"]], len(answer["repeats"])) == ([1, None], 1)
     repeats = [report["repeat"] for report in command("verify", "board", code=1)["results"] if report["repeat"]]
