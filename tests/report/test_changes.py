@@ -69,6 +69,8 @@ def test_unchanged_code_is_judged_on_the_same_seeds_and_against_the_first_result
     assert found.summary.count("lung/area") == 1
     found = compare([ran(1)], [ran(0.5)])
     assert ([repeat.agrees for repeat in found.repeats], len(found.regressions)) == ([False], 1)
+    assert verdicts([ran(1)], [ran(0.5, seed=1)]) == ["not comparable"]
+    assert not compare([ran(1)], [ran(1)]).repeats
 
 
 def test_of_several_versions_it_meets_its_own_or_the_last(ran):
