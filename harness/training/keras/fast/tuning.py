@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 
 from harness import __version__
-from harness.core.files import cache_folder, computed_once
+from harness.core.files import cache_folder, cache_put, computed_once
 from harness.training.keras import compat
 from harness.training.keras.fast.batches import Batch
 from harness.training.keras.fast.program import Form, Program, copy_of, keep_rates, state_of
@@ -45,9 +45,11 @@ def choose_form(program: Program, batch: Batch, width: int, entry_source: str) -
     direct = [Form("direct")] if rewrites_convolutions(program.model) else []
     if len(forms := list(dict.fromkeys([*direct, Form("rewritten"), together]))) == 1:
         return together, {}
-    key = _what_decides(program, batch, entry_source), forms
-    seconds = computed_once(cache_folder() / "tuned", key, lambda: time_forms(program, batch, forms))
-    timings = dict(zip(forms, seconds, strict=True))
+    folder, key = cache_folder() / "tuned", (_what_decides(program, batch, entry_source), forms)
+    timings = dict(zip(forms, computed_once(folder, key, lambda: time_forms(program, batch, forms)), strict=True))
+    # Another worker may have held the memory that one trial's form lacked, so that is not remembered.
+    if any(math.isinf(seconds) for form, seconds in timings.items() if form.width == 1):
+        cache_put(folder, key, None)
     return min(timings, key=timings.__getitem__), timings
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import jax
+import keras
 import numpy as np
 import pytest
 
@@ -10,6 +11,7 @@ from harness.records.trial import Trial
 from harness.training import worker
 from harness.training.engines import Engine
 from harness.training.keras.fast import trainer, tuning
+from harness.training.keras.fast.batches import Batch
 from harness.training.keras.fast.program import Form, Program
 
 ENTRY = """
@@ -94,3 +96,21 @@ def test_augmented_batches_and_a_last_one_of_another_size_go_through_the_same_ca
     monkeypatch.setattr(tuning, "time_forms", lambda *arguments: [1, 2])
     made = replace(job(ENTRY + AUGMENT, "ecg", samples=22), validation=None)
     assert_same(*train([made]), *train([made], stage=1))
+
+
+def test_a_form_that_lacks_memory_is_passed_over_and_tried_again_next_time(monkeypatch):
+    model, inputs = keras.Sequential([keras.Input((4, 2)), keras.layers.Conv1D(1, 3)]), np.ones((2, 4, 2))
+    model.compile("sgd", "mse")
+    trainer.build_model(model, inputs, inputs[:, :2, :1])
+    program, tried = Program(model, True, "float32"), []
+
+    def train(state, batches, keep):
+        tried.append(program.convolutions)
+        if program.convolutions == "direct":
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED")
+
+    monkeypatch.setattr(program, "train", train)
+    for _ in range(2):
+        form, timings = tuning.choose_form(program, Batch.of(inputs, inputs[:, :2, :1], []), 1, "source")
+        assert (form, timings[DIRECT]) == (REWRITTEN, np.inf)
+    assert tried.count("direct") == 2
