@@ -32,7 +32,7 @@ from harness.records.trial import Trial
 from harness.training.engines import Engine, Stage
 from harness.training.job import Checkpoint, Job, Shape, WorkerEvent
 
-_START, _TRAIN, _SHAPE = (f"harness.training.worker:{name}" for name in ("trainers", "train", "shape"))
+_START, _TRAIN, _SHAPE = (f"harness.training.worker:{name}" for name in ("start", "train", "shape"))
 
 log = logging.getLogger(__name__)
 

@@ -50,6 +50,11 @@ def train(jobs: list[Job], width: int, stage: Stage, fallback: str | None, repor
                 clock.leave()
 
 
+def start() -> None:
+    """Imports what every trial needs. It returns nothing, or the run's own process would import that too."""
+    trainers()
+
+
 def shape(job: Job, stage: Stage) -> Shape | None:
     """None for a trial that has to train alone."""
     with open_trial(job, stage.engine, stage.precision) as context:

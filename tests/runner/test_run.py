@@ -54,7 +54,9 @@ def test_a_killed_search_resumes_to_the_same_result(cli, entry, write, tmp_path,
     with subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"PAUSE": "0.3"}) as process:
         while len(list(tmp_path.glob("killed/trials/*.json"))) < 3 and process.poll() is None:
             time.sleep(0.02)
+        libraries = Path(f"/proc/{process.pid}/maps").read_text()
         process.send_signal(signal.SIGKILL)
+    assert "pydantic" in libraries and "jaxlib" not in libraries  # Only workers import a framework.
     stored = cli("plan", "m.yaml", "--out", "killed")["stored"]
     assert 3 <= stored < 8
     assert counts(cli("run", "m.yaml", "--out", "killed")) == (8 - stored, stored, 0)
