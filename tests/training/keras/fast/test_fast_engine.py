@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 import pytest
@@ -62,13 +61,9 @@ def both(trainer, job):
     return fast, plain
 
 
-# Both engines run Keras' own optimisers. The ECG networks take long to compile, so they share the three between them.
+# Both engines run Keras' own optimisers. The networks take long to compile, so they share the three between them.
 @pytest.mark.parametrize(
-    ("network", "optimizer"),
-    [
-        *product(["rnc1", "rnc2"], ["sgd", "rmsprop", "adam"]),
-        *(("ribeiro", "rmsprop"), ("ribeiro", "adam"), ("rajpurkar", "sgd")),
-    ],
+    ("network", "optimizer"), [("rnc1", "rmsprop"), ("rnc2", "adam"), ("ribeiro", "rmsprop"), ("rajpurkar", "sgd")]
 )
 @pytest.mark.slow
 def test_the_published_networks_follow_the_plain_engine_step_for_step(separate_trainer, cores, job, network, optimizer):
