@@ -6,6 +6,7 @@ import platform
 import re
 import shutil
 from dataclasses import dataclass, field, replace
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
@@ -184,7 +185,15 @@ def plain_backend(device: str) -> str:
 
 def environment(backend: str, widest_kernel: int = 0) -> dict[str, str]:
     settings = _KEEP_FREED_MEMORY | _GPU_MEMORY_ON_DEMAND | {"KERAS_BACKEND": backend}
-    return settings if backend == "jax" else settings | {ONEDNN: "0" if widest_kernel >= _SLOW_ONEDNN_WIDTH else "1"}
+    if backend == "jax":
+        return settings
+    return settings | {ONEDNN: "1" if has_avx512() and widest_kernel < _SLOW_ONEDNN_WIDTH else "0"}
+
+
+@cache
+def has_avx512() -> bool:
+    """Without it, oneDNN trains 3D convolutions up to 35 times slower than TensorFlow's own code."""
+    return "avx512f" in Path("/proc/cpuinfo").read_text()
 
 
 def compilation_cache() -> dict[str, str]:

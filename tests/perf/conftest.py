@@ -11,12 +11,12 @@ def pytest_addoption(parser):
     parser.addoption(
         "--tiny", action="store_true", help="run one shrunken case of each benchmark, to see that it works"
     )
-    parser.addoption("--short", action="store_true", help="run the steps of each network, and one whole search")
+    parser.addoption("--short", action="store_true", help="time only each network's training steps")
 
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("short"):
-        items[:] = [item for item in items if item.name.startswith(("test_steps", "test_whole_search[rnc1-128"))]
+        items[:] = [item for item in items if item.name.startswith(("test_steps", "test_matrix_product"))]
     if config.getoption("tiny"):
         first = {}
         for item in items:

@@ -35,7 +35,7 @@ def pytorch(name, size, steps):
 @pytest.mark.parametrize("name", CASES)
 def test_steps(data, note, tmp_path, name, tiny, request):
     (folder, network), on_gpu = CASES[name], plain_backend("auto") == "jax"
-    steps = 1 if tiny else 64 if on_gpu else 2 if name in ("ribeiro", "rajpurkar") else 6
+    steps = 1 if tiny else 34 if on_gpu else 2 if name in ("ribeiro", "rajpurkar") else 3
     job = timing_job(folder, network, open_track(main_track(network.task), False, data, True), 2, steps)
     stages = {"fast": Engine("fast", "jax").stages()[0]}
     # On a CPU, JAX is several times slower than TensorFlow at the lung networks and at Rajpurkar.
