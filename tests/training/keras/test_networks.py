@@ -70,8 +70,12 @@ def test_ecg_networks_are_the_papers(name, trainable, total, gigaflop):
 
 
 @pytest.mark.slow
-def test_3d_networks_keep_onednn():
-    assert environment("tensorflow", profiled(BENCHMARKS / "entries" / "rnc2")["widest_kernel"])[ONEDNN] == "1"
+def test_3d_networks_keep_onednn_where_the_cpu_has_avx512(monkeypatch):
+    widest = profiled(BENCHMARKS / "entries" / "rnc2")["widest_kernel"]
+    monkeypatch.setattr("harness.training.engines.has_avx512", lambda: True)
+    assert environment("tensorflow", widest)[ONEDNN] == "1"
+    monkeypatch.setattr("harness.training.engines.has_avx512", lambda: False)
+    assert environment("tensorflow", widest)[ONEDNN] == "0"
 
 
 def test_the_profile_finds_hyperparameters_that_other_values_reveal(entry):
