@@ -32,7 +32,7 @@ from harness.records.trial import Trial
 from harness.training.engines import Engine, Stage
 from harness.training.job import Checkpoint, Job, Shape, WorkerEvent
 
-_START, _TRAIN, _SHAPE = (f"harness.training.worker:{name}" for name in ("start", "train", "shape"))
+START, _TRAIN, _SHAPE = (f"harness.training.worker:{name}" for name in ("start", "train", "shape"))
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ class Scheduler:
         # The plain engine's environment depends on the entry.
         if not (stage := self._engine.stages()[0]).whole_device:
             for _ in range(count):
-                self.executor.submit(Call(_START, (), stage.environment, self._logs / "harness-device.log", trials=0))
+                self.executor.submit(Call(START, (), stage.environment, self._logs / "harness-device.log", trials=0))
 
     def log_of(self, key: str) -> Path:
         return self._logs / f"{key}.log"

@@ -12,7 +12,7 @@ from harness.core.errors import CallFailedError, InputError
 from harness.core.files import cache_folder
 from harness.core.interface import Values
 from harness.execution.executor import Executor, LocalExecutor
-from harness.execution.scheduler import Scheduler
+from harness.execution.scheduler import START, Scheduler
 from harness.execution.workers import Call
 from harness.experiments.cost import costs, trial_work
 from harness.experiments.data import open_track
@@ -80,8 +80,8 @@ def _most_typical(studies: list[Study]) -> tuple[Study, Values]:
 
 def _seconds_to_start(executor: Executor, engine: Engine, logs: Path) -> float:
     """Until a worker has imported what every trial needs."""
-    started, arguments = time.perf_counter(), ("harness.training.worker:__name__",)
-    call = Call("pkgutil:resolve_name", arguments, engine.stages()[0].environment, logs / "start.log", trials=0)
+    started = time.perf_counter()
+    call = Call(START, (), engine.stages()[0].environment, logs / "start.log", trials=0)
     executor.submit(call).exception()  # The first trial says what is wrong.
     return time.perf_counter() - started
 

@@ -35,7 +35,7 @@ _KEEP_FREED_MEMORY = {
 # Either library would take most of the GPU at its first operation, and an entry may use one beside the other.
 _GPU_MEMORY_ON_DEMAND = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 _CACHE_SETTINGS = {
-    # Initialising a network compiles dozens of small programs, which take seconds together.
+    # Every new worker compiles the same small programs, which JAX would not keep by default.
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     # Processes that share XLA's autotune cache crash each other. A cached program holds its tuned kernels anyway.
     "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES": "none",

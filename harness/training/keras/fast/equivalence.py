@@ -15,7 +15,16 @@ from harness.core.files import cache_folder, computed_once, digest
 from harness.core.interface import Array
 from harness.training.keras.fast import tuning
 from harness.training.keras.fast.batches import Batch
-from harness.training.keras.fast.program import Logs, Program, State, evaluation_step, keep_rates, state_of, variables
+from harness.training.keras.fast.program import (
+    Logs,
+    Program,
+    State,
+    copy_of,
+    evaluation_step,
+    keep_rates,
+    state_of,
+    variables,
+)
 from harness.training.keras.fast.rewrite import dropouts
 from harness.training.worker import TrialContext
 
@@ -82,7 +91,7 @@ def difference(program: Program, model: Any, batch: Batch, keep: Array, evaluate
             if evaluates:
                 compiler.submit(program.traced_test(batch).lower().compile)
             (expected_logs, expected), evaluated = as_written(start, data)
-        logs, state = program.train(jax.device_put(start, may_alias=False), [[batch]], [keep])
+        logs, state = program.train(copy_of([start]), [[batch]], [keep])
         for name in _values_that_differ(model, (logs, state[1]), (expected_logs, expected[1])):
             yield f"{name} in training"
         for name in _updates_that_differ(model, start, state, expected):

@@ -67,7 +67,7 @@ def _what_decides(program: Program, batch: Batch, entry_source: str) -> tuple[ob
 
 def time_forms(program: Program, batch: Batch, forms: list[Form]) -> list[float]:
     """Seconds for one step of one trial, or infinity for a form that the device cannot run. It trains on copies."""
-    steps, before = [batch] * min(program.steps, math.ceil(_TIMED_SAMPLES / batch.size)), program.convolutions
+    steps = [batch] * min(program.steps, math.ceil(_TIMED_SAMPLES / batch.size))
 
     def timed(form: Form) -> float:
         program.convolutions = form.convolutions
@@ -92,5 +92,4 @@ def time_forms(program: Program, batch: Batch, forms: list[Form]) -> list[float]
                 if not times:
                     raise
                 log.warning("The device cannot run %s: %s", form, error)
-    program.convolutions = before
     return [statistics.median(times[form]) if form in times else math.inf for form in forms]
