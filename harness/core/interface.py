@@ -1,11 +1,14 @@
 """What an entry is handed and what it hands back."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+# What a model takes: one array, or several, each with one row a sample.
+Inputs: TypeAlias = Array | dict[str, Array] | tuple[Array, ...]
 Value: TypeAlias = bool | int | float | str
 Values: TypeAlias = dict[str, Value]
 
@@ -76,18 +79,24 @@ class Plateau:
 class Recipe:
     """How to train, as an entry's `recipe` returns it.
 
-    `patience`, `restore_best` and `plateau` need a validation part. Estimators use only `balance` and `preprocess`.
+    `patience`, `restore_best` and `plateau` need a validation part. Estimators use only `balance`, `preprocess` and
+    the weights.
 
     Args:
         epochs: The most passes over the training data, which is shuffled for each.
         batch_size: The samples in one step.
-        optimizer: The name of a Keras optimiser. The loss is binary cross-entropy.
-        learning_rate: The optimiser's rate at the start.
+        optimizer: An optimiser's name. Or a Keras optimiser, or a function that makes a PyTorch one of parameters.
+        learning_rate: The optimiser's rate at the start, or a Keras schedule.
         patience: Stop after this many epochs without a lower validation loss.
         restore_best: Score the weights of the epoch with the lowest validation loss.
         plateau: Lowers the learning rate when validation loss stalls.
         balance: For lung, add rotated copies of the training samples, more of them for the rarer class.
         preprocess: A scikit-learn transformer, such as a scaler or PCA. It is fitted on the training part alone.
+        loss: A loss of the model's own library, in place of binary cross-entropy.
+        schedule: For PyTorch, a function that makes a learning-rate scheduler.
+        callbacks: Keras callbacks.
+        class_weight: "balanced", or weights by class. A sample counts as much as its heaviest class.
+        sample_weight: A function that gives each training sample a weight, from all their inputs and labels.
 
     Examples:
         >>> def recipe(hp, task):
@@ -98,13 +107,18 @@ class Recipe:
 
     epochs: int = 10
     batch_size: int = 32
-    optimizer: str = "adam"
-    learning_rate: float = 1e-3
+    optimizer: Any = "adam"
+    learning_rate: Any = 1e-3
     patience: int | None = None
     restore_best: bool = False
     plateau: Plateau | None = None
     balance: bool = False
     preprocess: Any = None
+    loss: Any = None
+    schedule: Any = None
+    callbacks: Any = None
+    class_weight: str | Mapping[Any, float] | None = None
+    sample_weight: Callable[[Any, Array], Any] | None = None
 
     def __post_init__(self) -> None:
         if self.epochs < 1 or self.batch_size < 1:

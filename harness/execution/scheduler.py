@@ -30,7 +30,7 @@ from harness.execution.workers import (
 )
 from harness.records.trial import Trial
 from harness.training.engines import Engine, Stage
-from harness.training.job import Checkpoint, Job, Shape, WorkerEvent
+from harness.training.job import Checkpoint, Job, SavedModel, Shape, WorkerEvent
 
 START, _TRAIN, _SHAPE = (f"harness.training.worker:{name}" for name in ("start", "train", "shape"))
 
@@ -152,6 +152,8 @@ class Scheduler:
         earlier_seconds = {job.spec.key: job.resume.seconds for job in jobs if job.resume}
 
         def on_event(event: WorkerEvent, device_share: float) -> None:
+            if isinstance(event, SavedModel):
+                return
             if not isinstance(event, Trial | Checkpoint):
                 for job in attempt.jobs.values():
                     attempt.on_progress(job, event)

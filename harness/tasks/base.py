@@ -13,7 +13,7 @@ import pandas as pd
 
 from harness.core.errors import InputError, unknown
 from harness.core.files import BENCHMARKS
-from harness.core.interface import Array, TaskInfo, Value, Values
+from harness.core.interface import Array, Inputs, TaskInfo, Value, Values
 from harness.data.reading import DataSource, SampleReader, Uri
 from harness.data.splits import SearchFold, Split
 from harness.records.trial import LabelledIds, Part
@@ -154,7 +154,7 @@ class Task(ABC):
         """The files that `metadata` reads, which a pack takes along. Raises InputError if no source has them."""
         return []
 
-    def balance(self, inputs: Array, labels: Array, copies: tuple[int, ...]) -> tuple[Array, Array]:
+    def balance(self, inputs: Inputs, labels: Array, copies: tuple[int, ...]) -> tuple[Inputs, Array]:
         """Training data with classes evened out, for a recipe that asks for it."""
         raise ValueError(f"The {self.name} task has no balancing: leave `balance` out of the recipe.")
 

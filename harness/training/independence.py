@@ -7,13 +7,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import combinations
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
 
 from harness.core.errors import BrokenRuleError
-from harness.core.interface import Array
+from harness.core.inputs import as_rows
+from harness.core.interface import Array, Inputs
 from harness.training.entry_code import modules_of
 
 _SUPPORTED_WAY = (
@@ -34,16 +35,17 @@ _MOST_ROUNDS = 10
 _TOLERANCE = 1e-4
 # Of those that have changed, this many values a sample are followed through the rounds.
 _MOST_COLUMNS = 2000
+_Output = TypeVar("_Output", bound=Inputs)
 
 
 def compute_independently(
-    compute: Callable[[Array], Array],
+    compute: Callable[[Array], _Output],
     samples: int,
     entry: ModuleType,
     refusal: str,
     tested: int | None = None,
     rounding: float = 1e-9,
-) -> Array:
+) -> _Output:
     """What `compute` gives for the row numbers of a part, once its first `tested` rows have proved independent.
 
     The test calls it again from the state that the entry had before, and leaves no trace.
@@ -54,12 +56,16 @@ def compute_independently(
 
     def again(rows: Array) -> Array:
         with before.restored():
-            return compute(rows)
+            return _one_array(compute(rows))
 
     with _same_random_numbers_afterwards():
-        if depends_on_others(again, outputs[:tested], rounding):
+        if depends_on_others(again, _one_array(outputs)[:tested], rounding):
             raise BrokenRuleError(refusal)
     return outputs
+
+
+def _one_array(outputs: Inputs) -> Array:
+    return outputs if isinstance(outputs, np.ndarray) else as_rows(outputs)
 
 
 def depends_on_others(compute: Callable[[Array], Array], first: Array, rounding: float) -> bool:

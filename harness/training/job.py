@@ -29,8 +29,18 @@ class Checkpoint:
         return len(self.notes["history"]["loss"])
 
 
+@dataclass(frozen=True)
+class SavedModel:
+    """A trial's trained model, which is reported just before the trial."""
+
+    key: str
+    files: dict[str, bytes]
+    # Why it could not be saved, if there are no files.
+    error: str | None = None
+
+
 # A float is the share of the steps that is done.
-WorkerEvent: TypeAlias = float | Checkpoint | Trial
+WorkerEvent: TypeAlias = float | Checkpoint | SavedModel | Trial
 Report: TypeAlias = Callable[[WorkerEvent], None]
 
 
@@ -49,6 +59,11 @@ class Job:
     copies: tuple[int, ...]
     seconds_between_checkpoints: float | None = None
     resume: Checkpoint | None = None
+    # Whether a longer trial may go on from this one, which then needs a checkpoint after its last epoch.
+    pauses: bool = False
+    # The key of the shorter trial that this one goes on from.
+    continues: str | None = None
+    saves_model: bool = False
 
     @property
     def epochs_done(self) -> int:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from harness.core.interface import Array, Recipe
+from harness.core.inputs import as_rows, shaped_like
+from harness.core.interface import Array, Inputs, Recipe
 from harness.training.trainer import Description, History, Trainer
 
 if TYPE_CHECKING:
@@ -28,29 +29,24 @@ class SklearnTrainer(Trainer):
     def fit(self, context: "TrialContext") -> History:
         inputs, labels = context.training_data()
         context.validation_data()  # A leak is refused before the time to train is spent.
-        self.model.fit(_flat(inputs), _targets(labels))
+        self.model.fit(as_rows(inputs), _targets(labels))
         return {}
 
-    def predict(self, inputs: Array) -> Array:
+    def predict(self, inputs: Inputs) -> Array:
         """scikit-learn gives one table for a binary target, and a list of them or one column a class for several."""
-        output = self.model.predict_proba(_flat(inputs))
+        output = self.model.predict_proba(as_rows(inputs))
         if isinstance(output, list):
             return np.column_stack([_positive(*pair) for pair in zip(output, self.model.classes_, strict=True)])
         return _positive(output, self.model.classes_) if output.shape[1] <= 2 else np.asarray(output)
 
-    def model_inputs(self, inputs: Array) -> Array:
-        return _flat(inputs)
+    def model_inputs(self, inputs: Inputs) -> Array:
+        return as_rows(inputs)
 
     def save(self, folder: Path) -> None:
-        import skops.io
-
-        skops.io.dump(self.model, folder / "model.skops")
+        _dump(self.model, folder / "model.skops")
 
     def load(self, folder: Path) -> None:
-        import skops.io
-
-        # A forged tree could crash `predict`, but runs no code. The entry's own code has been run already.
-        self.model = skops.io.load(folder / "model.skops", trusted=["sklearn.tree._tree.Tree"])
+        self.model = _load(folder / "model.skops")
 
     def describe(self) -> Description:
         return Description("scikit-learn", "float64", {"balance": self.recipe.balance})
@@ -69,23 +65,39 @@ class Preprocess:
     def __init__(self, transformer: Any) -> None:
         self.transformer = transformer
 
-    def fit(self, inputs: Array, labels: Array) -> Array:
+    def fit(self, inputs: Inputs, labels: Array) -> Inputs:
         self.transformer.fit(_float_rows(inputs), _targets(labels))
         return self.apply(inputs)
 
-    def apply(self, inputs: Array) -> Array:
-        rows = self.transformer.transform(_float_rows(inputs))
+    def apply(self, inputs: Inputs) -> Inputs:
+        rows = self.transformer.transform(given := _float_rows(inputs))
         rows = rows.toarray() if sparse.issparse(rows) else np.asarray(rows)
-        return rows.reshape(inputs.shape) if rows.shape == _flat(inputs).shape else rows
+        return shaped_like(inputs, rows) if rows.shape == given.shape else rows
+
+    def save(self, folder: Path) -> None:
+        _dump(self.transformer, folder / "preprocess.skops")
+
+    def load(self, folder: Path) -> None:
+        self.transformer = _load(folder / "preprocess.skops")
 
 
-def _flat(inputs: Array) -> Array:
-    return inputs.reshape(len(inputs), -1)
+def _dump(estimator: Any, path: Path) -> None:
+    import skops.io
+
+    skops.io.dump(estimator, path)
 
 
-def _float_rows(inputs: Array) -> Array:
+def _load(path: Path) -> Any:
+    import skops.io
+
+    # A forged tree could crash `predict`, but runs no code. The entry's own code has been run already.
+    return skops.io.load(path, trusted=["sklearn.tree._tree.Tree"])
+
+
+def _float_rows(inputs: Inputs) -> Array:
     """scikit-learn would turn pixels into float64, which takes twice the memory."""
-    return _flat(inputs).astype(np.result_type(inputs, np.float32), copy=False)
+    rows = as_rows(inputs)
+    return rows.astype(np.result_type(rows, np.float32), copy=False)
 
 
 def _targets(labels: Array) -> Array:

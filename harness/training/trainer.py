@@ -8,13 +8,14 @@ import pkgutil
 import sys
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from importlib import import_module
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from harness import training
-from harness.core.interface import Array, Recipe
+from harness.core.interface import Array, Inputs, Plateau, Recipe
 from harness.training.job import Shape
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class Trainer(Protocol):
         """Trains on the context's training data. Its validation data may decide when to stop."""
 
     @abstractmethod
-    def predict(self, inputs: Array) -> Array:
+    def predict(self, inputs: Inputs) -> Array:
         """Probabilities: one row a sample, and one column a class."""
 
     @abstractmethod
@@ -96,7 +97,7 @@ class Trainer(Protocol):
         """Explains what would go wrong in training, for `harness entry check`."""
         return None
 
-    def model_inputs(self, inputs: Array) -> Array:
+    def model_inputs(self, inputs: Inputs) -> Any:
         """The inputs as the model takes them, which is how an entry's own `predict` gets them."""
         return inputs
 
@@ -139,5 +140,19 @@ def trainer_for(model: Any, engine: str = "fit") -> type[Trainer]:
 
 
 def settings_of(recipe: Recipe) -> dict[str, Any]:
-    """A whole recipe as plain data, for a `Description`."""
-    return {name: value for name, value in asdict(replace(recipe, preprocess=None)).items() if name != "preprocess"}
+    """A recipe as plain data, for a `Description`. Objects are given by name."""
+    optional = ("loss", "schedule", "callbacks", "class_weight", "sample_weight")
+    given = {name: value for name, value in vars(recipe).items() if value is not None or name not in optional}
+    return {name: _plain(value) for name, value in given.items() if name != "preprocess"}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Plateau):
+        value = asdict(value)
+    if isinstance(value, dict):
+        return {str(name): _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if value is None or isinstance(value, str | int):
+        return value
+    return float(value) if isinstance(value, Real) else getattr(value, "__name__", type(value).__name__)

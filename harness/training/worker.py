@@ -4,29 +4,29 @@ import gc
 import math
 import platform
 import sys
+import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from importlib.metadata import version
 from itertools import count, groupby
+from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from harness import __version__
-from harness.core.errors import some
 from harness.core.files import derive_seed
-from harness.core.interface import Array
+from harness.core.inputs import as_float32, length, take
+from harness.core.interface import Array, Inputs
 from harness.data.prepared import Prepared
-from harness.records.trial import FULL_PRECISION, LabelledIds, Part, Probabilities, Provenance, Trial
-from harness.training import entry_code
+from harness.records.trial import FULL_PRECISION, LabelledIds, Part, Probabilities, Provenance, Trial, TrialSpec
+from harness.training import entry_code, saving, weighting
 from harness.training.engines import Stage, cores, cpu_name
+from harness.training.entry_model import EntryModel
 from harness.training.independence import DEPENDENT_INPUTS, DEPENDENT_PREDICTIONS, compute_independently
 from harness.training.job import Job, Report, Shape, SharedClock
-from harness.training.sklearn import Preprocess
-from harness.training.trainer import Description, History, trainer_for, trainers
+from harness.training.trainer import Description, History, trainers
 
 
 def train(jobs: list[Job], width: int, stage: Stage, fallback: str | None, report: Report) -> None:
@@ -46,7 +46,10 @@ def train(jobs: list[Job], width: int, stage: Stage, fallback: str | None, repor
     with closing(contexts()) as waiting:
         for kind, group in groupby(waiting, lambda context: type(context.trainer)):
             for context, history in kind.fit_group(group, width):
-                report(context.finish(history, fallback))
+                trial = context.finish(history, fallback)
+                if context.job.saves_model:
+                    report(saving.save(context))
+                report(trial)
                 clock.leave()
 
 
@@ -69,62 +72,79 @@ def find_mistake(job: Job) -> str | None:
 @contextmanager
 def open_trial(job: Job, engine: str = "fit", precision: str = FULL_PRECISION) -> Iterator["TrialContext"]:
     """Seeds everything and builds the model. The entry's hooks work only inside the block."""
-    seed = derive_seed(job.spec.seed, job.spec.split)
+    with open_entry(job.entry_folder, job.spec) as module:
+        yield TrialContext(job, module, engine, precision)
+
+
+@contextmanager
+def open_entry(folder: Path, spec: TrialSpec) -> Iterator[ModuleType]:
+    """The entry's model.py, with every library seeded for this trial."""
+    seed = derive_seed(spec.seed, spec.split)
     # Keras Tuner has imported Keras, whose `reset` also seeds Python and NumPy.
     for kind in (known := trainers()):
         kind.reset(seed)
     gc.collect()  # The last trial's model is held by reference cycles.
     had_tensorflow = bool(sys.modules.get("tensorflow"))
-    with entry_code.loaded(job.entry_folder, job.spec.entry_source) as module:
+    with entry_code.loaded(folder, spec.entry_source) as module:
         # The entry may be the first to import a library.
         for kind in set(trainers()) - set(known):
             kind.reset(seed)
         if not had_tensorflow and (tensorflow := sys.modules.get("tensorflow")):
             tensorflow.random.set_seed(seed)
-        yield TrialContext(job, module, seed, engine, precision)
+        yield module
 
 
-class TrialContext:
+class TrialContext(EntryModel):
     """A trial in progress: its trainer, its entry's hooks and its data. It never holds test labels."""
 
-    def __init__(self, job: Job, module: ModuleType, seed: int, engine: str, precision: str) -> None:
-        self.job, self.seed, self.precision = job, seed, precision
-        spec, info = job.spec, job.task.info(job.classes, job.spec.axes)
-        hp = entry_code.HyperParameters(spec.hyperparameters)
-        model, recipe = entry_code.build(module, hp, info)
-        if unseen := sorted(hp.values.keys() - spec.hyperparameters.keys()):
-            raise ValueError(f"The search did not know of {some(unseen)}. Declare it by the values of `hp` alone.")
-        self.recipe = replace(recipe, epochs=min(recipe.epochs, spec.max_epochs or recipe.epochs))
-        self.trainer = trainer_for(model, engine)(model, self.recipe)
-        self.prepare, self.augment, self.own_predict = (
-            entry_code.hook(module, name, spec.hyperparameters, info) for name in ("prepare", "augment", "predict")
-        )
+    def __init__(self, job: Job, module: ModuleType, engine: str, precision: str) -> None:
+        super().__init__(module, job.spec, job.task, job.classes, engine)
+        self.job, self.seed, self.precision = job, derive_seed(job.spec.seed, job.spec.split), precision
         # Takes the share of the steps that is done, and checkpoints.
         self.report: Report = lambda event: None
         self.seconds: Callable[[], float] = lambda: 0.0
-        self._module = module
-        self._held_out: dict[Part, Array] = {}
-        self._preprocess = None if recipe.preprocess is None else Preprocess(recipe.preprocess)
+        self._held_out: dict[Part, Inputs] = {}
+        self._checkpoint_at = time.monotonic()
 
     @property
     def has_own_inputs(self) -> bool:
         """Whether the entry changes the task's inputs, so that other trials cannot share them."""
-        return self.prepare is not None or self._preprocess is not None
+        return self.prepare is not None or self.preprocess is not None
 
-    def training_data(self) -> tuple[Array, Array]:
+    @property
+    def is_weighted(self) -> bool:
+        return self.recipe.sample_weight is not None or self.recipe.class_weight is not None
+
+    @property
+    def validates_by_predictions(self) -> bool:
+        """Whether validation loss is the cross-entropy of `probabilities`, rather than the model's own loss."""
+        return self.own_predict is not None
+
+    def training_data(self) -> tuple[Inputs, Array]:
         inputs, labels = self._prepared(self.job.train.ids), _labels(self.job.train)
         if self.recipe.balance:
-            inputs, labels = self.job.task.balance(inputs, labels, self.job.copies)
-        return self._preprocess.fit(inputs, labels) if self._preprocess else inputs, labels
+            inputs, labels = self.task.balance(inputs, labels, self.job.copies)
+        return self.preprocess.fit(inputs, labels) if self.preprocess else inputs, labels
 
-    def validation_data(self) -> tuple[Array, Array] | None:
+    def sample_weights(self, inputs: Inputs, labels: Array) -> Array | None:
+        """How much each sample of `training_data` counts in the loss. None if they all count alike."""
+        if not self.is_weighted:
+            return None
+        weights, classes = np.ones(len(labels), np.float32), self.job.classes
+        if self.recipe.class_weight is not None:
+            weights *= weighting.by_class(self.recipe.class_weight, labels[:, : len(classes)], classes)
+        if self.recipe.sample_weight:
+            weights *= weighting.checked(self.recipe.sample_weight(inputs, labels), len(labels), "sample_weight")
+        return weights
+
+    def validation_data(self) -> tuple[Inputs, Array] | None:
         """Call it after `training_data`. It also refuses held-out inputs that depend on each other."""
         validation = self.job.validation
         part: Part = "validation" if validation else "test"
         if self.has_own_inputs and part not in self._held_out:
             ids = np.array(validation.ids if validation else self.job.test_ids)
             self._held_out[part] = compute_independently(
-                lambda rows: self._inputs(ids[rows].tolist()), len(ids), self._module, DEPENDENT_INPUTS
+                lambda rows: self._inputs(ids[rows].tolist()), len(ids), self.module, DEPENDENT_INPUTS
             )
         return (self._held_out_inputs(part, validation.ids), _labels(validation)) if validation else None
 
@@ -133,31 +153,37 @@ class TrialContext:
         rng = np.random.default_rng([self.seed, epoch])
         return rng.permutation(samples), rng
 
-    def batches(self, inputs: Array, labels: Array, size: int) -> Iterator[tuple[Array, Array]]:
-        """Endless epochs, each reshuffled and augmented, and each keeping its last partial batch."""
+    def batches(self, inputs: Inputs, labels: Array, size: int) -> Iterator[tuple[Inputs, *tuple[Array, ...]]]:
+        """Endless epochs of (x, y), or of (x, y, weights) if it `is_weighted`.
+
+        Each epoch is reshuffled and augmented, and keeps its last partial batch.
+        """
+        weights = self.sample_weights(inputs, labels)
         for epoch in count():
-            order, rng = self.shuffled(len(inputs), epoch)
+            order, rng = self.shuffled(len(labels), epoch)
             for start in range(0, len(order), size):
                 rows = order[start : start + size]
-                x, y = inputs[rows].astype(np.float32, copy=False), labels[rows]
+                x, y = as_float32(take(inputs, rows)), labels[rows]
                 batch = self.augment(x, y, rng) if self.augment else (x, y)
                 if not (isinstance(batch, tuple) and len(batch) == 2):
                     raise TypeError("augment must return the pair (x, y).")
-                yield batch
+                if weights is not None and len(batch[1]) != len(rows):
+                    raise ValueError("With class or sample weights, augment must keep the number of samples.")
+                yield batch if weights is None else (*batch, weights[rows])
 
-    def probabilities(self, inputs: Array) -> Array:
-        """From the entry's own `predict` if it has one, or else from the trainer's."""
-        if self.own_predict:
-            # A hook may work in place, and the inputs are used again.
-            output = self.own_predict(self.trainer.model, self.trainer.model_inputs(inputs).copy())
-        else:
-            output = self.trainer.predict(inputs)
-        return _checked(output, len(inputs), len(self.job.classes))
+    def wants_checkpoint(self, epochs_done: int) -> bool:
+        """A trainer asks after each epoch that has not stopped its training, and reports a checkpoint if so."""
+        if epochs_done >= self.recipe.epochs:
+            return self.job.pauses
+        interval = self.job.seconds_between_checkpoints
+        if due := interval is not None and time.monotonic() - self._checkpoint_at >= interval:
+            self._checkpoint_at = time.monotonic()
+        return due
 
     def finish(self, history: History, fallback: str | None) -> Trial:
         """Predicts the held-out parts with the trained model."""
         predictions, description = self._predictions(), self.trainer.describe()
-        preprocess = {"preprocess": type(self.recipe.preprocess).__name__} if self._preprocess else {}
+        preprocess = {"preprocess": type(self.recipe.preprocess).__name__} if self.preprocess else {}
         finite = all(np.isfinite(values).all() for values in [*predictions.values(), np.array(history.get("loss", []))])
         return Trial(
             spec=self.job.spec,
@@ -178,49 +204,31 @@ class TrialContext:
         *others, (last, inputs) = self._held_out.items()
         predictions = {part: self.probabilities(part_inputs) for part, part_inputs in others}
         predictions[last] = compute_independently(
-            lambda rows: self.probabilities(inputs[rows]),
-            len(inputs),
-            self._module,
+            lambda rows: self.probabilities(take(inputs, rows)),
+            length(inputs),
+            self.module,
             DEPENDENT_PREDICTIONS,
             tested=None if self.own_predict else self.trainer.rows_to_test(),
             rounding=1e-5,
         )
-        entry_code.require_known_imports(self._module)
+        entry_code.require_known_imports(self.module)
         return predictions
 
-    def _held_out_inputs(self, part: Part, ids: list[str]) -> Array:
+    def _held_out_inputs(self, part: Part, ids: list[str]) -> Inputs:
         if part not in self._held_out:
             self._held_out[part] = self._inputs(ids)
         return self._held_out[part]
 
-    def _inputs(self, ids: list[str]) -> Array:
-        inputs = self._prepared(ids)
-        return self._preprocess.apply(inputs) if self._preprocess else inputs
+    def _inputs(self, ids: list[str]) -> Inputs:
+        return self.preprocessed(self._prepared(ids))
 
-    def _prepared(self, ids: list[str]) -> Array:
-        spec = self.job.spec
-        prepared = Prepared(spec.task, spec.data)
-        samples = self.job.task.samples(prepared.arrays(), prepared.ids.get_indexer(pd.Index(ids)))
-        inputs = np.asarray(self.prepare(samples)) if self.prepare else self.job.task.inputs(samples, spec.axes)
-        if len(inputs) != len(ids):
-            raise ValueError(f"prepare returned {len(inputs)} inputs for {len(ids)} samples.")
-        return inputs
+    def _prepared(self, ids: list[str]) -> Inputs:
+        prepared = Prepared(self.spec.task, self.spec.data)
+        return self.prepared(self.task.samples(prepared.arrays(), prepared.ids.get_indexer(pd.Index(ids))))
 
 
 def _labels(part: LabelledIds) -> Array:
     return part.array().astype(np.float32)
-
-
-def _checked(output: Any, samples: int, classes: int) -> Array:
-    values = np.asarray(output, np.float32)
-    if values.ndim == 1:
-        values = values[:, None]
-    if values.shape != (samples, classes):
-        raise ValueError(f"Predictions have shape {values.shape}, not ({samples}, {classes}): one column a class.")
-    values = np.where(np.isfinite(values), values, np.nan)
-    if (values < 0).any() or (values > 1).any():
-        raise ValueError("Predictions lie outside 0 to 1. End the model with a sigmoid.")
-    return values
 
 
 def _provenance(description: Description, fallback: str | None) -> Provenance:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from harness.core.interface import Array, Nodule, Values
+from harness.core.interface import Array, Inputs, Nodule, Values
 from harness.data.reading import DataSource, SampleReader, Uri
 from harness.tasks.base import Exported, Task
 from harness.tasks.lung.volumes import SIDE, STRATEGIES, chosen_slices, volume, with_rotations
@@ -97,5 +97,5 @@ class LungTask(Task):
     def inputs(self, samples: list[Nodule], axes: Values) -> Array:
         return np.stack([volume(nodule, str(axes["strategy"]), int(axes["slices"])) for nodule in samples])
 
-    def balance(self, inputs: Array, labels: Array, copies: tuple[int, ...]) -> tuple[Array, Array]:
+    def balance(self, inputs: Inputs, labels: Array, copies: tuple[int, ...]) -> tuple[Inputs, Array]:
         return with_rotations(inputs, labels, copies)

@@ -3,7 +3,8 @@
 import numpy as np
 from cachetools import LRUCache, cached
 
-from harness.core.interface import Array, Nodule
+from harness.core.inputs import arrays_of, each
+from harness.core.interface import Array, Inputs, Nodule
 
 SIDE = 64
 STRATEGIES = ("first", "alternating", "centred")
@@ -27,17 +28,23 @@ def volume(nodule: Nodule, strategy: str, depth: int) -> Array:
     return padded.transpose(1, 2, 0)[..., None]
 
 
-def with_rotations(inputs: Array, labels: Array, copies: tuple[int, ...]) -> tuple[Array, Array]:
-    """Each volume at `copies[label]` evenly spaced in-plane angles, 0° included."""
-    if inputs.ndim < 3:
+def with_rotations(inputs: Inputs, labels: Array, copies: tuple[int, ...]) -> tuple[Inputs, Array]:
+    """Each volume at `copies[label]` evenly spaced in-plane angles, 0° included. Inputs beside it are repeated."""
+    if all(array.ndim < 3 for array in arrays_of(inputs)):
         raise ValueError("balance=True rotates images, but these inputs are not samples × height × width × ….")
     counts = np.take(copies, labels[:, 0].astype(int))
+    return each(lambda array: _rotated(array, counts), inputs), np.repeat(labels, counts, axis=0)
+
+
+def _rotated(inputs: Array, counts: Array) -> Array:
     turned = np.repeat(inputs, counts, axis=0)
+    if inputs.ndim < 3:
+        return turned
     planes = turned.reshape(*turned.shape[:3], -1)
     for start, count in zip(np.cumsum(counts) - counts, counts, strict=True):
         for index in range(planes.shape[-1]):
             planes[start + 1 : start + count, :, :, index] = _turns(planes[start, :, :, index], int(count))
-    return planes.reshape(turned.shape), np.repeat(labels, counts, axis=0)
+    return planes.reshape(turned.shape)
 
 
 # Folds, strategies and depths share most of their slices, and rotating them takes as long as a whole trial.

@@ -3,7 +3,6 @@
 import inspect
 import math
 import os
-import time
 from functools import cache, partial
 from itertools import count, islice
 from pathlib import Path
@@ -210,7 +209,6 @@ class HistoryCallback(keras.callbacks.Callback):
         super().__init__()
         self.context, self.job, self.callbacks = context, context.job, callbacks
         self.history: History = {}
-        self.saved_at = time.monotonic()
 
     def on_train_begin(self, logs: Any = None) -> None:
         if self.job.resume:
@@ -219,11 +217,8 @@ class HistoryCallback(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         for name, value in logs.items():
             self.history.setdefault(name, []).append(float(np.mean(value)))
-        interval = self.job.seconds_between_checkpoints
-        goes_on = epoch + 1 < self.context.recipe.epochs and not self.model.stop_training
-        if goes_on and interval is not None and time.monotonic() - self.saved_at >= interval:
+        if not self.model.stop_training and self.context.wants_checkpoint(epoch + 1):
             self.context.report(self._checkpoint())
-            self.saved_at = time.monotonic()
 
     def _variables(self) -> list[Any]:
         """They include the learning rate and the state of the random generators."""

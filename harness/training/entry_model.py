@@ -1,0 +1,69 @@
+"""An entry, built at one point of its search space: all that turns samples into probabilities."""
+
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from harness.core.errors import some
+from harness.core.inputs import each, from_prepare, length
+from harness.core.interface import Array, Inputs
+from harness.records.trial import TrialSpec
+from harness.tasks.base import Task
+from harness.training import entry_code
+from harness.training.sklearn import Preprocess
+from harness.training.trainer import trainer_for
+
+
+class EntryModel:
+    """It holds no data, so it serves both a trial and a kept model."""
+
+    def __init__(
+        self, module: ModuleType, spec: TrialSpec, task: Task, classes: tuple[str, ...], engine: str = "fit"
+    ) -> None:
+        self.module, self.spec, self.task, self.info = module, spec, task, task.info(classes, spec.axes)
+        hp = entry_code.HyperParameters(spec.hyperparameters)
+        model, recipe = entry_code.build(module, hp, self.info)
+        if unseen := sorted(hp.values.keys() - spec.hyperparameters.keys()):
+            raise ValueError(f"The search did not know of {some(unseen)}. Declare it by the values of `hp` alone.")
+        # A schedule spans these, so that a trial with fewer epochs is the start of the whole one.
+        self.planned_epochs = recipe.epochs
+        self.recipe = replace(recipe, epochs=min(recipe.epochs, spec.max_epochs or recipe.epochs))
+        self.trainer = trainer_for(model, engine)(model, self.recipe)
+        self.prepare, self.augment, self.own_predict = map(self.hook, ("prepare", "augment", "predict"))
+        self.preprocess = None if recipe.preprocess is None else Preprocess(recipe.preprocess)
+
+    def hook(self, name: str) -> Any:
+        """One of the entry's optional functions, with `hp` and `task` filled in, or None."""
+        return entry_code.hook(self.module, name, self.spec.hyperparameters, self.info)
+
+    def prepared(self, samples: Any) -> Inputs:
+        """The inputs before `preprocess`."""
+        if self.prepare:
+            return from_prepare(lambda rows: self.prepare(samples[rows]), len(samples))
+        return self.task.inputs(samples, self.spec.axes)
+
+    def preprocessed(self, inputs: Inputs) -> Inputs:
+        return self.preprocess.apply(inputs) if self.preprocess else inputs
+
+    def probabilities(self, inputs: Inputs) -> Array:
+        """From the entry's own `predict` if it has one, or else from the trainer's."""
+        if self.own_predict:
+            # A hook may work in place, and the inputs are used again.
+            output = self.own_predict(self.trainer.model, self.trainer.model_inputs(each(np.copy, inputs)))
+        else:
+            output = self.trainer.predict(inputs)
+        return _checked(output, length(inputs), len(self.info.classes))
+
+
+def _checked(output: Any, samples: int, classes: int) -> Array:
+    values = np.asarray(output, np.float32)
+    if values.ndim == 1:
+        values = values[:, None]
+    if values.shape != (samples, classes):
+        raise ValueError(f"Predictions have shape {values.shape}, not ({samples}, {classes}): one column a class.")
+    values = np.where(np.isfinite(values), values, np.nan)
+    if (values < 0).any() or (values > 1).any():
+        raise ValueError("Predictions lie outside 0 to 1. End the model with a sigmoid.")
+    return values
