@@ -1,7 +1,6 @@
 """Tests that what is computed for a held-out sample does not depend on the other held-out samples."""
 
 import copy
-import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import numpy as np
 from harness.core.errors import BrokenRuleError
 from harness.core.inputs import as_rows
 from harness.core.interface import Array, Inputs
+from harness.training import seeding
 from harness.training.entry_code import modules_of
 
 _SUPPORTED_WAY = (
@@ -157,7 +157,9 @@ class _EntryState:
                 if not (name.startswith("__") or isinstance(value, ModuleType | keras.Operation)):
                     # What cannot be copied, such as a pool of processes, is shared.
                     with suppress(Exception):
-                        self._saved.append((variables, name, copy.deepcopy(value, copies)))
+                        # A copy that fails halfway, as of a module with a tensor in a graph, must leave no parts.
+                        self._saved.append((variables, name, copy.deepcopy(value, attempt := dict(copies))))
+                        copies = attempt
 
     @contextmanager
     def restored(self) -> Iterator[None]:
@@ -175,7 +177,6 @@ class _EntryState:
 
 @contextmanager
 def _same_random_numbers_afterwards() -> Iterator[None]:
-    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    state = seeding.random_state()
     yield
-    random.setstate(python)
-    np.random.set_state(numpy)  # noqa: NPY002
+    seeding.set_random_state(state)

@@ -21,7 +21,7 @@ from harness.core.inputs import as_float32, length, take
 from harness.core.interface import Array, Inputs
 from harness.data.prepared import Prepared
 from harness.records.trial import FULL_PRECISION, LabelledIds, Part, Probabilities, Provenance, Trial, TrialSpec
-from harness.training import entry_code, saving, weighting
+from harness.training import entry_code, saving, seeding, weighting
 from harness.training.engines import Stage, cores, cpu_name
 from harness.training.entry_model import EntryModel
 from harness.training.independence import DEPENDENT_INPUTS, DEPENDENT_PREDICTIONS, compute_independently
@@ -80,15 +80,9 @@ def open_trial(job: Job, engine: str = "fit", precision: str = FULL_PRECISION) -
 def open_entry(folder: Path, spec: TrialSpec) -> Iterator[ModuleType]:
     """The entry's model.py, with every library seeded for this trial."""
     seed = derive_seed(spec.seed, spec.split)
-    # Keras Tuner has imported Keras, whose `reset` also seeds Python and NumPy.
-    for kind in (known := trainers()):
-        kind.reset(seed)
     gc.collect()  # The last trial's model is held by reference cycles.
     had_tensorflow = bool(sys.modules.get("tensorflow"))
-    with entry_code.loaded(folder, spec.entry_source) as module:
-        # The entry may be the first to import a library.
-        for kind in set(trainers()) - set(known):
-            kind.reset(seed)
+    with seeding.seeded(seed), entry_code.loaded(folder, spec.entry_source) as module:
         if not had_tensorflow and (tensorflow := sys.modules.get("tensorflow")):
             tensorflow.random.set_seed(seed)
         yield module
