@@ -169,7 +169,7 @@ def profile(source: ConfiguredEntry) -> dict[str, Any]:
             hp, size = entry_code.HyperParameters(point), None
             try:
                 model, recipe = entry_code.build(module, hp, source.task)
-                costs.append((*trainer_for(model).cost(model), recipe))
+                costs.append((*trainer_for(model).cost(model, source.task.input_shape), recipe))
                 size = costs[-1][0], recipe.batch_size, recipe.epochs
                 del model  # Or two networks would be in memory at once.
                 declarations.add(repr(hp.get_config()["space"]))

@@ -51,7 +51,7 @@ class EntryModel:
         """From the entry's own `predict` if it has one, or else from the trainer's."""
         if self.own_predict:
             # A hook may work in place, and the inputs are used again.
-            output = self.own_predict(self.trainer.model, self.trainer.model_inputs(each(np.copy, inputs)))
+            output = self.trainer.predict_with(self.own_predict, each(np.copy, inputs))
         else:
             output = self.trainer.predict(inputs)
         return _checked(output, length(inputs), len(self.info.classes))

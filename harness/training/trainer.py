@@ -1,13 +1,13 @@
 """The interface between a trial and the library that trains its model.
 
-To support another library, add a module with the library's import name to this package, such as `torch.py`. It
+To support another library, add a module with the library's import name to this package, such as `sklearn.py`. It
 subclasses `Trainer` and lists the subclass in `TRAINERS`. It is imported once an entry has imported the library.
 """
 
 import pkgutil
 import sys
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from importlib import import_module
 from numbers import Real
@@ -90,7 +90,7 @@ class Trainer(Protocol):
         """Raises a TypeError if the entry has settings that training would ignore."""
 
     @staticmethod
-    def cost(model: Any) -> Cost:
+    def cost(model: Any, input_shape: tuple[int, ...] = ()) -> Cost:
         return Cost()
 
     def find_mistake(self, context: "TrialContext") -> str | None:
@@ -100,6 +100,10 @@ class Trainer(Protocol):
     def model_inputs(self, inputs: Inputs) -> Any:
         """The inputs as the model takes them, which is how an entry's own `predict` gets them."""
         return inputs
+
+    def predict_with(self, function: Callable[[Any, Any], Any], inputs: Inputs) -> Any:
+        """Calls an entry's own `predict`."""
+        return function(self.model, self.model_inputs(inputs))
 
     def rows_to_test(self) -> int | None:
         """How many samples cover a few whole batches of `predict`. None if it sees all samples at once."""

@@ -53,7 +53,7 @@ class KerasTrainer(Trainer):
             )
 
     @staticmethod
-    def cost(model: Any) -> Cost:
+    def cost(model: Any, input_shape: tuple[int, ...] = ()) -> Cost:
         multiplications, widest = 0, 0
         for layer in compat.all_layers(model):
             widest = max(widest, *getattr(layer, "kernel_size", ()), 0)
