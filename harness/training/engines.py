@@ -177,6 +177,11 @@ def has_nvidia_driver() -> bool:
     return bool(shutil.which("nvidia-smi")) or Path("/dev/nvidiactl").exists()
 
 
+def was_given_a_gpu() -> bool:
+    """In a worker, whether its trials are meant to train on a GPU."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1") and has_nvidia_driver()
+
+
 def plain_backend(device: str) -> str:
     """JAX where it has CUDA and a GPU driver; otherwise TensorFlow, which is the faster on a CPU."""
     jax_has_gpu = device != "cpu" and find_spec("jax_plugins") and has_nvidia_driver()
