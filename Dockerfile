@@ -32,7 +32,7 @@ FROM tools AS packages
 ARG VARIANT
 # As a constraint, the lock gives its versions and hashes but not its development tools.
 RUN --mount=type=secret,id=ca,target=/etc/ssl/certs/ca-certificates.crt \
-    if [ "$VARIANT" = gpu ]; then set -- --extra gpu; fi \
+    if [ "$VARIANT" = gpu ]; then set -- --extra gpu --extra torch --overrides requirements/gpu-overrides.txt; fi \
     && uv pip install --python /opt/harness --require-hashes -r pyproject.toml --extra ray "$@" \
         -c "requirements/$VARIANT.txt"
 

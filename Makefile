@@ -35,7 +35,7 @@ HARNESS := $(BIN)/harness
 INSTALLED := $(READY)
 endif
 
-.PHONY: bench gpu-check cli setup test test-slow test-all perf perf-short perf-tiny h100-counts precision lint lint-deploy leaderboard surveys lock image image-smoke
+.PHONY: bench gpu-check cli setup torch test test-slow test-all perf perf-short perf-tiny h100-counts precision lint lint-deploy leaderboard surveys lock image image-smoke
 
 ifeq ($(GPU),1)
 bench gpu-check: export HARNESS_DEVICE ?= gpu
@@ -52,6 +52,12 @@ cli: $(INSTALLED)
 
 setup: $(READY)
 
+# The GPU lock has PyTorch. Otherwise pip installs it, so that pip's own settings can choose a build without CUDA.
+# The last line compiles the few modules that training uses, since workers write no bytecode.
+torch: $(READY)
+	$(if $(filter gpu,$(VARIANT)),,$(BIN)/pip install --quiet --no-compile torch==2.13.0)
+	$(BIN)/python -c 'import torch, torch.utils.flop_counter; torch.optim.Adam([torch.ones(1)]).step()'
+
 test: $(READY)
 	$(PYTEST) -m "not slow" $(ARGS)
 
@@ -61,7 +67,7 @@ test-slow: $(VENV)/h100
 test-all: $(VENV)/h100
 	$(PYTEST) $(ARGS)
 
-perf: $(VENV)/pytorch
+perf: torch
 	$(BIN)/pytest tests/perf --benchmark-columns=min,max,rounds --benchmark-sort=name --benchmark-time-unit=s $(ARGS)
 
 perf-short:
@@ -110,23 +116,23 @@ surveys: $(READY)
 lock: $(BIN)/uv
 	echo uv | $(COMPILE) - -o requirements/uv.txt $(ARGS)
 	$(COMPILE) pyproject.toml --group build --group dev --extra ray -o requirements/cpu.txt $(ARGS)
-	$(COMPILE) pyproject.toml --group build --group dev --extra ray --extra gpu -o requirements/gpu.txt $(ARGS)
+	$(COMPILE) pyproject.toml --group build --group dev --extra ray --extra gpu --extra torch \
+		--overrides requirements/gpu-overrides.txt -o requirements/gpu.txt $(ARGS)
 	printf '%s; sys_platform == "linux"\n' jax-cuda12-pjrt jax-cuda12-plugin nvidia-cuda-nvcc-cu12 | \
 		$(COMPILE) - --no-deps --constraints requirements/gpu.txt -o requirements/h100.txt $(ARGS)
-	echo torch==2.13.0 | $(COMPILE) - -o requirements/pytorch.txt $(ARGS)
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 14) or sys.exit("Python 3.11 to 3.13 is needed: pass PYTHON=python3.12, for example.")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --require-hashes -r requirements/uv.txt
 
-# XLA's GPU compiler and PyTorch stay off the import path, except for the scripts that need them.
-$(VENV)/h100 $(VENV)/pytorch: $(VENV)/%: requirements/%.txt | $(READY)
+# XLA's GPU compiler stays off the import path, except for the scripts that need it.
+$(VENV)/h100: requirements/h100.txt | $(READY)
 	rm -rf $@ $@.partial
 	$(BIN)/uv pip install --quiet --python $(VENV) --target $@.partial --no-deps --require-hashes -r $<
 	mv $@.partial $@
 
 $(READY): $(LOCK) pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(VENV) --compile-bytecode --require-hashes -r $(LOCK)
+	$(BIN)/uv pip install --quiet --python $(VENV) --compile-bytecode --no-deps --require-hashes -r $(LOCK)
 	$(BIN)/uv pip install --quiet --python $(VENV) --no-deps --no-build-isolation --editable .
 	@touch $@

@@ -16,7 +16,7 @@ app = typer.Typer(help="Start an entry, and try it.", no_args_is_help=True)
 def new(
     name: Annotated[str, Argument(help="The entry's name.")],
     task: Annotated[str, Option(help="lung or ecg.")],
-    kind: Annotated[str, Option(help="keras or sklearn.")] = "keras",
+    kind: Annotated[str, Option(help="keras, sklearn or torch.")] = "keras",
     home: Home = None,
     as_json: Json = False,
 ) -> None:

@@ -59,4 +59,6 @@ def is_disk_full(error: OSError) -> bool:
 def summary(error: BaseException) -> str:
     """One line that can be published: the folders in it are left out."""
     text = re.sub(r"\x1b\[\d*m", "", " ".join(str(error).split()))
+    if isinstance(error, ModuleNotFoundError) and error.name in ("torch", "safetensors"):
+        text += ". Install the extra for PyTorch: pip install 'clinical-harness[torch]'"
     return f"{type(error).__name__}: " + re.sub(_FOLDERS, "", text)[:300]

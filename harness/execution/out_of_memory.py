@@ -11,6 +11,7 @@ _SIGNS = [
     "RESOURCE_?EXHAUSTED",
     "out.of.memory",
     "failed to allocate",
+    "DefaultCPUAllocator",
     "Dst tensor is not initialized",
     # cuBLAS, cuDNN and cuFFT allocate for themselves, and cannot start on a full GPU.
     r"CU\w+_ALLOC(ATION)?_FAILED",
@@ -21,6 +22,7 @@ _SIGNS = [
     "DNN library initialization failed",
     # Each way to compute a convolution needs some workspace.
     "No algorithm worked",
+    "unable to find (a valid cuDNN algorithm|an engine to execute)",
 ]
 _ANY_SIGN = re.compile("|".join(_SIGNS), re.IGNORECASE)
 

@@ -11,7 +11,7 @@ from harness.core.errors import InputError, unknown
 from harness.core.files import BENCHMARKS, write_atomically
 from harness.tasks import get_task, main_track
 
-KINDS = ("keras", "sklearn")
+KINDS = ("keras", "sklearn", "torch")
 _CARD = """\
 name: {name}
 tasks: [{task}]

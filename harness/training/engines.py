@@ -1,10 +1,12 @@
 """Chooses an engine, a Keras backend and its settings. They are fixed at import, hence one worker for each choice."""
 
+import ast
 import math
 import os
 import platform
 import re
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.util import find_spec
@@ -15,10 +17,12 @@ from harness.core.cgroups import cpu_quota
 from harness.core.entries import Source
 from harness.core.errors import InputError, unknown
 from harness.core.files import cache_folder
+from harness.core.imports import parse
 from harness.records.trial import FULL_PRECISION, Trial
 
 _TENSORFLOW_ASKED = "TensorFlow was asked for, and the fast engine runs on JAX."
 _USES_KERAS = re.compile(rb"keras(?!_tuner)|tensorflow")
+_TORCH_PACKAGES = {"timm", "torch", "torchaudio", "torchvision"}
 # Engines and backends apply to Keras models alone.
 KERAS_BACKENDS = ("tensorflow", "jax")
 ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
@@ -60,6 +64,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Engine:
+    # "fast" or "fit", as the user chooses for Keras models. `for_entry` makes it "torch" for a PyTorch entry.
     name: str
     # Of the plain engine, which also takes what the fast one cannot.
     backend: str
@@ -92,18 +97,23 @@ class Engine:
         plain = Stage(f"fit-{self.backend}", settings, whole_device=True, groups=False, engine="fit")
         name = f"fast-{self.precision}"
         settings = environment("jax") | compilation_cache() | _CACHE_SETTINGS
+        if self.name == "torch":  # In the fast engine's workers, which are running already.
+            return [Stage("torch", settings, whole_device=False, groups=False, engine="fit")]
         fast = Stage(name, settings, whole_device=False, groups=True, engine="fast", precision=self.precision)
         return [fast, plain] if self.name == "fast" else [plain]
 
     def for_entry(self, folder: Path) -> Self:
         """Spares an entry that does not use Keras the import of TensorFlow, unless the user has named a backend.
 
-        Its worker still needs a backend, since Keras Tuner imports Keras.
+        Its worker still needs a backend, since Keras Tuner imports Keras. A PyTorch entry has only one way to train.
         """
+        files = [path for path in Source.of(folder).files.values() if path.suffix == ".py"]
+        packages = {package for path in files for package in _imported_packages(path)}
+        if packages & _TORCH_PACKAGES and not any(_USES_KERAS.search(name.encode()) for name in packages):
+            return replace(self, name="torch", backend="jax", precision=FULL_PRECISION, fallback=None)
         if self.backend == "jax" or "backend" in self.named:
             return self
-        code = (path.read_bytes() for path in Source.of(folder).files.values() if path.suffix == ".py")
-        return self if any(map(_USES_KERAS.search, code)) else replace(self, backend="jax")
+        return self if any(_USES_KERAS.search(path.read_bytes()) for path in files) else replace(self, backend="jax")
 
     def accepts(self, stored: Trial) -> bool:
         """Whether a stored trial answers what the user has asked for."""
@@ -119,6 +129,15 @@ class Engine:
     @property
     def visibility(self) -> dict[str, str]:
         return NO_GPU if self.device == "cpu" else {}
+
+
+def _imported_packages(path: Path) -> Iterator[str]:
+    for node in ast.walk(tree) if (tree := parse(path)) else ():
+        match node:
+            case ast.Import(aliases):
+                yield from (alias.name.partition(".")[0] for alias in aliases)
+            case ast.ImportFrom(str() as module):
+                yield module.partition(".")[0]
 
 
 def choose_engine(

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ from harness.runner.gpu_check import NETWORKS, Network, timing_job
 from harness.tasks import main_track
 from harness.training.engines import Engine, environment, plain_backend
 
-HERE, PYTORCH = Path(__file__).parent, Path(sys.prefix, "pytorch")
+HERE = Path(__file__).parent
 CASES = {
     **{name: (BENCHMARKS / "entries" / name, network) for name, network in NETWORKS.items()},
     "wang": (BENCHMARKS / "entries/wang", Network("ecg", {}, 128)),
@@ -28,7 +29,7 @@ CASES = {
 def pytorch(name, size, steps):
     command = [sys.executable, HERE / "pytorch_peer.py", name, str(size), str(steps)]
     # The workers' allocator settings are in `environment`.
-    settings = os.environ | environment("jax") | {"PYTHONPATH": str(PYTORCH)}
+    settings = os.environ | environment("jax")
     return json.loads(subprocess.run(command, env=settings, check=True, stdout=subprocess.PIPE).stdout)
 
 
@@ -52,7 +53,7 @@ def test_steps(data, note, tmp_path, name, tiny, request):
         seconds[way] = epoch / steps
     fast, *plain = seconds.values()
     ratios = {"ratio to plain": min(plain) / fast} if plain else {}
-    if name in NETWORKS and PYTORCH.exists():
+    if name in NETWORKS and find_spec("torch") and not tiny:
         parameters, seconds["PyTorch"] = pytorch(name, network.batch_size, steps)
         assert parameters == trial.parameters
         ratios["ratio to PyTorch"] = seconds["PyTorch"] / fast

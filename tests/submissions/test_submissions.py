@@ -31,6 +31,7 @@ def network(shape="task.input_shape", units=5, activation="sigmoid"):
         pytest.param(task.name, kind, marks=[] if (task.name, kind) == ("ecg", "sklearn") else pytest.mark.slow)
         for task in all_tasks()
         for kind in KINDS
+        if kind != "torch"  # test_torch.py trains these, without the workers' start.
     ],
 )
 def test_a_new_entry_passes_its_check_and_its_matrix_plans(command, task, kind):

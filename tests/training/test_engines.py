@@ -1,8 +1,10 @@
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 
+from harness.core.errors import summary
 from harness.core.files import BENCHMARKS
 from harness.training.engines import ONEDNN, Engine
 
@@ -26,6 +28,28 @@ def test_only_entries_that_use_keras_get_tensorflow_unasked(name, named, backend
 def test_keras_is_noticed_in_shared_code(entry, write):
     write("entries/_shared/networks.py", "from keras import Sequential")
     assert Engine("fit", "tensorflow").for_entry(entry("mine", "import networks")).backend == "tensorflow"
+
+
+@pytest.mark.parametrize(
+    ("code", "stages"),
+    [
+        ("from torch import nn  # Ported from Keras and tensorflow, with keras.layers.Dense.", ["torch"]),
+        ("import keras_tuner\ndef build(hp, task):\n    import timm", ["torch"]),
+        ("import keras  # As in torch.", ["fast-float32", "fit-tensorflow"]),
+        ("import torch\nfrom tensorflow.keras import layers", ["fast-float32", "fit-tensorflow"]),
+    ],
+)
+def test_a_pytorch_entry_has_one_stage_and_no_tensorflow(entry, code, stages):
+    found = Engine("fast", "tensorflow").for_entry(entry("mine", code)).stages()
+    assert [stage.name for stage in found] == stages
+    assert found[0].environment == Engine("fast", "jax").stages()[0].environment
+
+
+def test_without_pytorch_the_error_has_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(ImportError) as raised:
+        import_module("torch")
+    assert summary(raised.value).endswith("pip install 'clinical-harness[torch]'")
 
 
 @pytest.mark.parametrize("stage", Engine("fast", "tensorflow").stages())

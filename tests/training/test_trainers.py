@@ -38,6 +38,16 @@ from sklearn.preprocessing import StandardScaler
 def build(hp, task):
     return make_pipeline(StandardScaler(), ExtraTreesClassifier(10, min_samples_leaf=5))
 """
+MODULE = """
+from torch import nn
+from harness import Recipe
+
+def build(hp, task):
+    return nn.Linear(1, 1)
+
+def recipe(hp, task):
+    return Recipe(epochs=3, batch_size=8, learning_rate=0.1)
+"""
 LINE = """
 import tinylib
 
@@ -58,6 +68,7 @@ CASES = {
     "KerasTrainer": (NETWORK, "fit"),
     "FastTrainer": (NETWORK, "fast"),
     "SklearnTrainer": (FOREST, "fast"),
+    "TorchTrainer": (MODULE, "fast"),
     "TinyTrainer": (LINE, "fast"),
 }
 
@@ -83,6 +94,8 @@ def train(job, engine):
 @pytest.mark.parametrize("name", CASES)
 def test_a_trainer_fits_predicts_saves_and_loads(name, job, tinylib, tmp_path):
     code, engine = CASES[name]
+    if name == "TorchTrainer":
+        pytest.importorskip("torch", reason="needs the extra [torch]")
     made = job(AREA + code)
     with worker.open_trial(made, engine) as context:
         trainer = context.trainer
@@ -100,7 +113,9 @@ def test_a_trainer_fits_predicts_saves_and_loads(name, job, tinylib, tmp_path):
         (folder := tmp_path / "saved").mkdir()
         trainer.save(folder)
     # Every pickle of the last twenty years begins with this byte.
-    assert [path.read_bytes()[0] != 0x80 for path in folder.iterdir()] == [True]
+    # A safetensors file begins with the length of its header, which then follows as JSON.
+    [content] = [path.read_bytes() for path in folder.iterdir()]
+    assert content[0] != 0x80 or content[8:9] == b"{"
     with worker.open_trial(made, engine) as context:
         context.trainer.load(folder)
         assert np.reshape(context.trainer.predict(inputs), labels.shape) == pytest.approx(predictions, abs=1e-6)
@@ -114,10 +129,23 @@ def test_a_new_library_needs_one_file(job, tinylib):
     first, again, other = (train(job(AREA + LINE, seed=seed), "fit") for seed in (0, 0, 1))
     assert (first.status, first.parameters, first.provenance.backend) == ("done", 2, "numpy")
     assert first.predictions == again.predictions != other.predictions
-    with pytest.raises(TypeError, match="a Keras model or a line or a scikit-learn estimator, not int"):
+    with pytest.raises(TypeError, match=r"a Keras model or .*a line or a scikit-learn estimator, not int"):
         trainer_for(1)
 
 
 def test_a_library_that_is_not_installed_trains_more_than_one_trial(job, tinylib, write):
     write("entries/_shared/tinylib.py", TINYLIB)
     assert [train(job(AREA + LINE, seed=seed), "fit").status for seed in (0, 1)] == ["done", "done"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import tinylib\nline = tinylib.Line()\ndef build(hp, task): return line",
+        "def build(hp, task):\n    import tinylib\n    return tinylib.Line()",
+    ],
+    ids=["at the top", "in build"],
+)
+def test_the_trial_that_imports_a_library_is_seeded_as_later_ones_are(job, tinylib, code):
+    first, second = (train(job(AREA + code), "fit") for _ in range(2))
+    assert first.predictions == second.predictions
