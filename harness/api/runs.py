@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,6 +36,7 @@ class Run:
         failed: How many failed. Their rows give the error, and logs/ in `out` has the tracebacks.
         unfinished: The experiments that `max_time` cut short, each with a `summary` of how far it came.
         misses: With `check`, a sentence for each way in which the published claims do not hold.
+        models: The folder of each experiment's winning model, for `harness.load_model`.
         comparison: With `against`, its `changes` have each row before and after, its `repeats` tell whether each
             repeated result agrees with the kept one, and its `summary` says both in sentences.
 
@@ -53,6 +54,7 @@ class Run:
     unfinished: "list[Unfinished]"
     misses: list[str]
     comparison: "Comparison | None" = None
+    models: list[Path] = field(default_factory=list)
 
     @property
     def regressions(self) -> "list[Change]":
@@ -89,6 +91,8 @@ def run(
     checkpoint_every: str = CHECKPOINT_EVERY,
     check: bool = False,
     against: PathLike | None = None,
+    models: bool = True,
+    retrain_winners: bool = False,
 ) -> Run:
     """Trains what is not stored yet, and writes the leaderboard, as `harness run` does.
 
@@ -111,6 +115,8 @@ def run(
         checkpoint_every: How often to save a trial in progress.
         check: Also judge the published claims, in `Run.misses`.
         against: Also compare with the results kept in this leaderboard or other run, in `Run.regressions`.
+        models: Keep each experiment's winning model, in models/ in the run's folder.
+        retrain_winners: Train a stored winner again if it has no model. Its stored predictions stay as they are.
 
     Returns:
         The counts of trials, and the results. A trial that fails is counted, and raises nothing.
@@ -125,17 +131,21 @@ def run(
     from harness.replication import claims
     from harness.report import write_leaderboard
     from harness.report.folder import CHANGES_PAGE, require_run_folder, results_of_run
+    from harness.report.model_card import write_cards
     from harness.report.partials import partials_of_run
     from harness.runner.run import run as run_matrix
     from harness.runner.run_bundle import publishing
 
     if only is not None and not len(only):
         raise InputError("--only is empty. Leave it out to run the whole matrix.")
+    if retrain_winners and not models:
+        raise InputError("--retrain-winners trains models to keep them, so it cannot go with --no-models.")
     given = {"max_time": max_time, "time_limit": time_limit, "checkpoint_every": checkpoint_every}
     times = {
         key: seconds_in(str(text), f"--{key.replace('_', '-')}") for key, text in given.items() if text is not None
     }
     options = {"engine": engine, "backend": backend, "precision": precision, "workers": workers, "ray": ray}
+    options |= {"models": models, "retrain_winners": retrain_winners}
     options["shard"] = None if shard is None else str(shard)
     with user_call(), _explaining_a_full_disk():
         config = _config(matrix, only, out, data, device, **options, **times)
@@ -155,9 +165,11 @@ def run(
                 unfinished=outcome.unfinished,
                 comparison=comparison,
             )
+            write_cards(outcome.models, finished)
     counts = outcome.trained, outcome.reused, outcome.failed
     misses = claims.misses(board.claims) if check else []
-    return Run(outcome.out.absolute(), folder / "README.md", *counts, outcome.unfinished, misses, comparison)
+    kept = [path.absolute() for path in outcome.models]
+    return Run(outcome.out.absolute(), folder / "README.md", *counts, outcome.unfinished, misses, comparison, kept)
 
 
 def _comparing(config: "RunConfig", against: PathLike) -> "Callable[[Mapping[str, Result]], Comparison]":
@@ -191,6 +203,8 @@ class Plan:
     seconds: int
     cost: float | None
     experiments: "list[StudyPlan]"
+    # The disk space of the kept networks, with the checkpoints of the largest Hyperband search.
+    model_bytes: int
 
 
 def plan(
@@ -211,7 +225,8 @@ def plan(
     trials, stored, seconds = (
         round(sum(getattr(row, key) for row in plans)) for key in ("trials", "stored", "seconds")
     )
-    return Plan(trials, stored, seconds, None if price is None else round(price * seconds / 3600, 2), plans)
+    disk = sum(row.model_bytes for row in plans) + max((row.temporary_bytes for row in plans), default=0)
+    return Plan(trials, stored, seconds, None if price is None else round(price * seconds / 3600, 2), plans, disk)
 
 
 def _config(

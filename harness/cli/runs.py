@@ -12,7 +12,7 @@ from typer import Argument, Option
 import harness
 from harness.cli.comparison import Against, comparison_json
 from harness.cli.options import Data, Device, Json, Workers, show
-from harness.core.units import CHECKPOINT_EVERY, duration
+from harness.core.units import CHECKPOINT_EVERY, duration, size_of
 
 app = typer.Typer()
 
@@ -53,6 +53,10 @@ def run(
     ] = CHECKPOINT_EVERY,
     check: Annotated[bool, Option("--check", help="Exit with 1 unless the published claims hold.")] = False,
     against: Against = None,
+    models: Annotated[bool, Option(help="Keep each experiment's winning model.")] = True,
+    retrain_winners: Annotated[
+        bool, Option("--retrain-winners", help="Train a stored winner again if it has no model.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Train what is not stored yet, and write the leaderboard."""
@@ -67,13 +71,15 @@ def run(
         raise
     counts = {"trained": done.trained, "reused": done.reused, "failed": done.failed}
     text = [", ".join(f"{count} {name}" for name, count in counts.items()) + f". Leaderboard: {done.leaderboard}"]
+    if done.models:
+        text.append(f"Model: {done.models[0]}" if len(done.models) == 1 else f"Models: {done.out / 'models'}")
     text += done.misses
     if unfinished := done.unfinished:
         text.append(f"Stopped by --max-time. Unfinished experiments: {len(unfinished)}. Run it again to resume.")
         text += [experiment.summary for experiment in unfinished if experiment.finished or len(unfinished) <= 10]
     text += [done.comparison.summary] if done.comparison else []
     answer = counts | {"unfinished": len(unfinished), "progress": list(map(asdict, unfinished))}
-    answer |= comparison_json(done.comparison)
+    answer |= comparison_json(done.comparison) | {"models": list(map(str, done.models))}
     show(answer | {"leaderboard": str(done.leaderboard), "misses": done.misses}, "\n".join(text), as_json)
     raise typer.Exit(1 if done.failed or done.misses or done.regressions else 0)
 
@@ -106,6 +112,10 @@ def plan(
         + f"\n\nTrials: {found.trials}, {found.stored} of them stored. About {duration(found.seconds)} left"
         + ("." if found.cost is None else f", which costs {found.cost:,.2f} at {price:g} an hour.")
     )
+    if found.model_bytes:
+        text += (
+            f"\nThe networks' weights need about {size_of(found.model_bytes)} of disk. `run --no-models` keeps none."
+        )
     if any(row.basis == "assumed" and row.seconds_per_trial > 1 for row in found.experiments):
         text += "\nAssumed times are for two CPU cores. Add --measure to time the entries on this machine."
     show(asdict(found), text, as_json)

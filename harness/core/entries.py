@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import json
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -13,8 +14,8 @@ from pydantic import BaseModel
 
 from harness.core.documents import Document, Name, OneOrMore, read_document
 from harness.core.errors import InputError
-from harness.core.files import BENCHMARKS, digest, visible_files
-from harness.core.imports import imported_files, parse
+from harness.core.files import BENCHMARKS, digest, visible_files, write_atomically
+from harness.core.imports import SHARED, imported_files, parse
 
 _TEXT_SUFFIXES = {".py", ".csv", ".json", ".toml", ".txt", ".yaml"}
 _WEIGHTS = {
@@ -152,6 +153,21 @@ def load_entry(folder: Path) -> Entry:
         raise InputError(f"{folder} has no model.py. Add one that defines build(hp, task).")
     source = Source.of(folder)
     return Entry(card, folder.absolute(), source.hash, source.facts)
+
+
+def copy_entry(entry: Entry, entries: Path) -> None:
+    """Makes `entries` hold the entry and all the code that it imports, with the same hash."""
+    folder, shared = entries / entry.name, entry.folder.parent / SHARED
+    if (folder / "entry.yaml").exists() and Source.of(folder).hash == entry.source:
+        return
+    if not (source := unchanged_source(entry.folder, entry.source)):
+        raise InputError("The entry's source changed during the run.")
+    for old in (folder, entries / SHARED):
+        shutil.rmtree(old, ignore_errors=True)
+    for name, path in source.files.items():
+        copy = entries / SHARED / path.relative_to(shared) if path.is_relative_to(shared) else folder / name
+        write_atomically(copy, path.read_bytes())
+    write_atomically(folder / "entry.yaml", (entry.folder / "entry.yaml").read_bytes())
 
 
 def entry_folders(matrix_folder: Path) -> dict[str, Path]:

@@ -29,9 +29,15 @@ class Checkpoints:
     seconds_between: float | None = None
 
     def attach(self, job: Job, stage: str) -> Job:
-        if resume := self._load(job.spec.key, stage):
+        resume = self._load(job.spec.key, stage)
+        # A kill may come between a stopped trial's last checkpoint and its predictions.
+        if resume and resume.epochs == job.spec.max_epochs:
+            resume = None
+        if resume:
             name = job.entry_folder.name
             log.info("A trial of %s on %s goes on after epoch %d.", name, job.spec.split, resume.epochs)
+        elif job.continues and (earlier := self._load(job.continues, stage)):
+            resume = replace(earlier, key=job.spec.key, seconds=0)  # The shorter trial has counted its own time.
         return replace(job, seconds_between_checkpoints=self.seconds_between, resume=resume)
 
     def save(self, checkpoint: Checkpoint, stage: str) -> None:
@@ -39,8 +45,13 @@ class Checkpoints:
         with atomic_file(self._path(checkpoint.key)) as file:
             np.savez(file, allow_pickle=False, about=json.dumps(about), **checkpoint.arrays)
 
-    def discard(self, key: str) -> None:
-        self._path(key).unlink(missing_ok=True)
+    def release(self, job: Job) -> None:
+        """Removes those that a finished job has made needless. A longer trial may go on from one that `pauses`."""
+        self.discard(job.continues, None if job.pauses else job.spec.key)
+
+    def discard(self, *keys: str | None) -> None:
+        for key in filter(None, keys):
+            self._path(key).unlink(missing_ok=True)
 
     def sweep(self) -> None:
         """Removes the drafts that killed runs have left. A recent one may be another run's."""

@@ -53,6 +53,7 @@ class _Attempt:
     priority: int
     on_trial: Callable[[Trial], None]
     on_progress: Callable[[Job, float], None]
+    on_model: Callable[[Trial, SavedModel], None] | None
     free_memory: bool = False
     kills: int = 0
     # Machines lost since its last checkpoint or finished trial.
@@ -81,10 +82,12 @@ class Scheduler:
         widest_kernel: int,
         on_trial: Callable[[Trial], None] = lambda trial: None,
         on_progress: Callable[[Job, float], None] = lambda job, done: None,
+        on_model: Callable[[Trial, SavedModel], None] | None = None,
     ) -> list[Trial]:
         """Trains jobs of one entry. An entry's failure gives a failed trial; any other, such as a full disk, is raised.
 
         `on_trial` gets each trial as it ends, and `on_progress` the share of a job's steps that is done.
+        `on_model` gets the model of a job that `saves_model`, before `on_trial` gets its trial.
         """
         stages, trials = self._engine_for(jobs[0].entry_folder).stages(widest_kernel), dict[str, Trial]()
 
@@ -93,7 +96,9 @@ class Scheduler:
             trials[trial.spec.key] = trial
 
         attempts = [
-            _Attempt(group, width, stages, self._engine.fallback, next(self._priorities), collect, on_progress)
+            _Attempt(
+                group, width, stages, self._engine.fallback, next(self._priorities), collect, on_progress, on_model
+            )
             for group, width in self._groups(jobs, stages)
         ]
         running, ended = dict[Future[Any], _Attempt](), SimpleQueue[Future[Any]]()
@@ -150,9 +155,11 @@ class Scheduler:
         stage = attempt.stages[0]
         jobs = [self._checkpoints.attach(job, stage.name) for job in attempt.jobs.values()]
         earlier_seconds = {job.spec.key: job.resume.seconds for job in jobs if job.resume}
+        models: dict[str, SavedModel] = {}
 
         def on_event(event: WorkerEvent, device_share: float) -> None:
             if isinstance(event, SavedModel):
+                models[event.key] = event
                 return
             if not isinstance(event, Trial | Checkpoint):
                 for job in attempt.jobs.values():
@@ -163,9 +170,13 @@ class Scheduler:
             if isinstance(event, Checkpoint):
                 self._checkpoints.save(replace(event, seconds=seconds), stage.name)
             else:
-                del attempt.jobs[key]
-                attempt.on_trial(event.model_copy(update={"seconds": seconds}))
-                self._checkpoints.discard(key)
+                job, trial = attempt.jobs.pop(key), event.model_copy(update={"seconds": seconds})
+                try:
+                    if attempt.on_model and key in models:
+                        attempt.on_model(trial, models.pop(key))
+                finally:  # A disk that has no room for the model may still have room for the trial.
+                    attempt.on_trial(trial)
+                self._checkpoints.release(job)
 
         call = Call(
             _TRAIN,
@@ -218,7 +229,7 @@ class Scheduler:
                 file.write(self._log(job, attempt.stages).read_bytes())
         # With more time it can go on. Any other failure could lie in the checkpoint.
         if not isinstance(failure, FinalError):
-            self._checkpoints.discard(job.spec.key)
+            self._checkpoints.discard(job.spec.key, job.continues)
         attempt.on_trial(Trial(spec=job.spec, status="failed", error=str(failure)))
 
     def _log(self, job: Job, stages: list[Stage]) -> Path:

@@ -8,6 +8,7 @@ import numpy as np
 from harness.core.interface import Values
 from harness.data.splits import Split
 from harness.experiments.study import EntryProfile, Study, TrialSize
+from harness.search.halving import WHOLE, Rung
 
 # Moving a sample about costs this much, however little a model computes with it.
 _FLOP_TO_HANDLE_A_SAMPLE = 2e6
@@ -25,10 +26,10 @@ class Work(NamedTuple):
     samples: int
 
 
-def trial_work(study: Study, point: Values | None, split: Split) -> Work:
+def trial_work(study: Study, point: Values | None, split: Split, rung: Rung = WHOLE) -> Work:
     """`point` is None where a search has yet to choose it."""
     size = study.profile.size_at(point)
-    epochs = likely_epochs(study, size, split)
+    epochs = max(min(likely_epochs(study, size, split), rung.stop or math.inf) - rung.start, 1)
     return Work(round(epoch_cost(study.profile, size, split) * epochs), epochs, samples_in(split))
 
 
@@ -60,11 +61,11 @@ def training_samples(profile: EntryProfile, split: Split) -> int:
 
 def work_of(study: Study) -> list[Work]:
     """Of each trial of its workload."""
-    known: dict[tuple[TrialSize, str], Work] = {}
+    known: dict[tuple[TrialSize, str, Rung], Work] = {}
     found = []
-    for point, split in study.workload():
-        if (key := (study.profile.size_at(point), split.name)) not in known:
-            known[key] = trial_work(study, point, split)
+    for point, split, rung in study.workload():
+        if (key := (study.profile.size_at(point), split.name, rung)) not in known:
+            known[key] = trial_work(study, point, split, rung)
         found.append(known[key])
     return found
 

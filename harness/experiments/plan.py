@@ -14,6 +14,7 @@ from harness.experiments.study import Study
 from harness.experiments.throughput import Throughput, point_key, throughput_of
 from harness.records.store import Store
 from harness.records.trial import Trial, TrialSpec
+from harness.search.halving import WHOLE, Rung
 from harness.search.space import DynamicSpace, History, Space
 from harness.training.engines import Engine
 
@@ -49,8 +50,8 @@ class StoredTrials:
         """Those that its searches will ask for, as far as that can be told without training."""
         stored: list[Trial] = []
 
-        def look_up(wanted: list[tuple[Values, Split]]) -> list[Trial]:
-            specs = [study.spec(point, split) for point, split in wanted]
+        def look_up(wanted: list[tuple[Values, Split]], rung: Rung = WHOLE) -> list[Trial]:
+            specs = [study.spec(point, split, rung.stop) for point, split in wanted]
             found = [trial for spec in specs if (trial := self.get(spec) or self.of_earlier_release(study, spec))]
             stored.extend(found)
             if len(found) < len(wanted):
@@ -87,6 +88,9 @@ class StudyPlan:
     seconds: float
     # Where that comes from: "stored trials", "assumed", or "measured on" a device.
     basis: str
+    # The disk space of its kept models, and the most that its search needs beside them. 0 stands for unknown.
+    model_bytes: int = 0
+    temporary_bytes: int = 0
     # Why it will be neither ranked nor compared.
     caveats: list[str] = field(default_factory=list)
 
@@ -149,30 +153,40 @@ def _estimate(study: Study, stored_trials: StoredTrials, engine: Engine) -> _Est
 
     if comparable := [trial for trial in stored if _is_like_the_next(trial, engine, throughput)]:
         # They say how soon this study's trials stop, and how its points differ from the one that was timed.
-        done = [(trial.spec.hyperparameters, study.splits[trial.spec.split]) for trial in comparable]
-        expected = sum(throughput.busy.seconds(trial_work(study, *pair)) for pair in done)
+        expected = sum(throughput.busy.seconds(_work_of_stored(study, trial)) for trial in comparable)
         actual = sum(trial.seconds for trial in comparable) / throughput.devices
         work = side_by_side * actual / max(expected, 1e-9)
         shortest, basis = 0, "stored trials"
-    plan = StudyPlan(experiment.id, experiment.seed, len(workload), len(stored), work, basis)
+    plan = StudyPlan(experiment.id, experiment.seed, len(workload), len(stored), work, basis, *_disk(study))
     # The run's own imports and its leaderboard take about as long as starting a worker.
     return _Estimate(plan, shortest, oracle, 2 * throughput.seconds_to_start_a_worker)
 
 
-class _PlannedTrial(NamedTuple):
+def _work_of_stored(study: Study, trial: Trial) -> Work:
+    rung = next((rung for rung, _ in study.rungs if rung.stop == trial.spec.max_epochs), study.rungs[-1][0])
+    return trial_work(study, trial.spec.hyperparameters, study.splits[trial.spec.split], rung)
+
+
+def _disk(study: Study) -> tuple[int, int]:
+    """A stopped trial's checkpoint holds its weights, its best weights, and an optimiser's two averages."""
+    size = study.profile.model_bytes
+    return size * len(study.scored_splits), 4 * size * study.budget * (len(study.rungs) > 1)
+
+
+class _TrialLeft(NamedTuple):
     point: Values | None
     split: Split
     work: Work
 
 
-def _not_stored(study: Study, stored: list[Trial]) -> Iterator[_PlannedTrial]:
+def _not_stored(study: Study, stored: list[Trial]) -> Iterator[_TrialLeft]:
     known = {digest(trial.spec.hyperparameters, trial.spec.split) for trial in stored}
     chosen = Counter(trial.spec.split for trial in stored)
-    for (point, split), work in zip(study.workload(), work_of(study), strict=True):
+    for (point, split, _), work in zip(study.workload(), work_of(study), strict=True):
         if point is None and chosen[split.name]:
             chosen[split.name] -= 1
         elif not (known and digest(point, split.name) in known):
-            yield _PlannedTrial(point, split, work)
+            yield _TrialLeft(point, split, work)
 
 
 def _is_like_the_next(trial: Trial, engine: Engine, throughput: Throughput) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from harness.core.entries import Entry
 from harness.core.errors import InputError, some
@@ -14,6 +14,8 @@ from harness.data.splits import SearchFold, Split, splits_by_name
 from harness.metrics.scores import best_trial, objective, score_trial, track_metric
 from harness.records.experiment import Experiment, Search
 from harness.records.trial import Trial, TrialSpec
+from harness.search import halving
+from harness.search.halving import WHOLE, Rung
 from harness.search.space import DynamicSpace, History, Space, list_points
 from harness.tasks import get_track
 
@@ -50,6 +52,8 @@ class EntryProfile:
     effects: list[list[Any]] = field(default_factory=list)
     widest_kernel: int = 0
     balance: bool = False
+    # Of its weights on disk. 0 stands for unknown.
+    model_bytes: int = 0
     error: str | None = None
 
     def size_at(self, point: Values | None) -> TrialSize:
@@ -63,9 +67,20 @@ class EntryProfile:
 
 # An oracle: from a method, a space, a seed and the history, so many points to try next.
 Suggest = Callable[[str, Space, int, History, int], list[Values]]
-Evaluate = Callable[[list[tuple[Values, Split]]], list[Trial]]
 # The trials of a search, and those of its winner.
 SearchTrials = tuple[list[Trial], list[Trial]]
+
+
+class Evaluate(Protocol):
+    def __call__(self, wanted: list[tuple[Values, Split]], rung: Rung = WHOLE, /) -> list[Trial]:
+        """A trial for each point and split."""
+
+
+class PlannedTrial(NamedTuple):
+    # None if it is yet to be chosen.
+    point: Values | None
+    split: Split
+    rung: Rung = WHOLE
 
 
 @dataclass(frozen=True)
@@ -78,9 +93,15 @@ class Study:
     # Where shards split its grid: the places of this one's points among `known_points`.
     share: tuple[int, ...] | None = None
 
-    def spec(self, point: Values, split: Split) -> TrialSpec:
+    def spec(self, point: Values, split: Split, epochs: int | None = None) -> TrialSpec:
+        """With `epochs`, that of a trial which Hyperband stops after so many."""
         experiment = self.experiment
-        return experiment.spec(get_track(experiment.track).task, point, self.data, split.name, split.digest)
+        spec = experiment.spec(get_track(experiment.track).task, point, self.data, split.name, split.digest)
+        return spec.model_copy(update={"max_epochs": epochs}) if epochs else spec
+
+    def objective(self, trial: Trial) -> float | None:
+        track, truth = get_track(self.experiment.track), self.splits[trial.spec.split].held_out
+        return objective(track, score_trial(trial, truth, "validation", only=track_metric(track, track.objective)))
 
     @cached_property
     def known_points(self) -> list[Values] | None:
@@ -110,6 +131,15 @@ class Study:
     def _has_one_point(self) -> bool:
         return len(self.known_points or []) == 1
 
+    @cached_property
+    def rungs(self) -> list[tuple[Rung, int]]:
+        """Of each search, with the most points that train in each. Only Hyperband has more than one."""
+        if self.experiment.search.method != "hyperband":
+            return [(WHOLE, self.budget)]
+        return halving.rungs(
+            self.budget, min(self.profile.epochs, self.experiment.limits.epochs or self.profile.epochs)
+        )
+
     @property
     def searches(self) -> list[SearchFold]:
         """Its search folds. With nothing to choose they are one, so that all folds can be trained together."""
@@ -128,39 +158,54 @@ class Study:
     @cached_property
     def own_points(self) -> list[Values]:
         """The points to train on every scored split, in any order. There are none if one trial decides on another."""
-        if not (self._has_one_point or all(fold.evaluation == [fold.search] for fold in self.search_folds)):
+        all_scored = all(fold.evaluation == [fold.search] for fold in self.search_folds)
+        if len(self.rungs) > 1 or not (self._has_one_point or all_scored):
             return []
         points = self.known_points or []
         return points if self.share is None else [points[place] for place in self.share]
 
-    def workload(self) -> list[tuple[Values | None, Split]]:
-        """The point and split of each trial that it will ask for. A point that is yet to be chosen is None."""
+    def workload(self) -> list[PlannedTrial]:
+        """Each trial that it will ask for. Hyperband asks for fewer if some points end before they are stopped."""
         if self.own_points:
-            return [(point, split) for split in self.scored_splits for point in self.own_points]
-        trials: list[tuple[Values | None, Split]] = []
+            return [PlannedTrial(point, split) for split in self.scored_splits for point in self.own_points]
+        trials = []
         for fold in self.search_folds:
-            trials += [(point, fold.search) for point in self.known_points or []] or [(None, fold.search)] * self.budget
-            trials += [(None, split) for split in fold.evaluation if split != fold.search]
+            if self.known_points and len(self.rungs) == 1:
+                trials += [PlannedTrial(point, fold.search) for point in self.known_points]
+            else:
+                trials += [PlannedTrial(None, fold.search, rung) for rung, count in self.rungs for _ in range(count)]
+            trials += [PlannedTrial(None, split) for split in fold.evaluation if split != fold.search]
         return trials
 
     def run_search(self, fold: SearchFold, evaluate: Evaluate, suggest: Suggest) -> SearchTrials:
         """Tries points on validation data, then scores the winner. There is none if every trial failed."""
         if self.known_points and self._has_one_point:
             return [], evaluate([(self.known_points[0], split) for split in fold.evaluation])
-        tried: list[Trial] = []
-        history: History = []
-        track = get_track(self.experiment.track)
-        metric = track_metric(track, track.objective)
-        while points := self._next_points(history, fold.search, suggest):
-            for trial in evaluate([(point, fold.search) for point in points]):
-                tried.append(trial)
-                score = objective(track, score_trial(trial, fold.search.held_out, "validation", only=metric))
-                history.append((trial.spec.hyperparameters, score))
-        if (winner := best_trial(tried, [score for _, score in history])) is None:
+        search = self._halve if len(self.rungs) > 1 else self._try_whole
+        tried = search(fold.search, evaluate, suggest)
+        ended = [trial for trial in tried if not halving.was_stopped(self.experiment, trial)]
+        if (winner := best_trial(ended, list(map(self.objective, ended)))) is None:
             return tried, []
         if fold.evaluation == [fold.search]:
             return tried, [winner]
         return tried, evaluate([(winner.spec.hyperparameters, split) for split in fold.evaluation])
+
+    def _try_whole(self, split: Split, evaluate: Evaluate, suggest: Suggest) -> list[Trial]:
+        tried: list[Trial] = []
+        history: History = []
+        while points := self._next_points(history, split, suggest):
+            tried += (trials := evaluate([(point, split) for point in points]))
+            history += [(trial.spec.hyperparameters, self.objective(trial)) for trial in trials]
+        return tried
+
+    def _halve(self, split: Split, evaluate: Evaluate, suggest: Suggest) -> list[Trial]:
+        """It starts from the points of a random search with the same seed. Each rung ends before the next begins."""
+        points, tried = self._next_points([], split, suggest), list[Trial]()
+        for (rung, _), promoted in zip(self.rungs, [*(count for _, count in self.rungs[1:]), 0], strict=True):
+            tried += (trials := evaluate([(point, split) for point in points], rung))
+            best = halving.best(trials, list(map(self.objective, trials)), promoted)
+            points = [trial.spec.hyperparameters for trial in best if halving.was_stopped(self.experiment, trial)]
+        return tried
 
     @property
     def oracle_calls(self) -> int:

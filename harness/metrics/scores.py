@@ -53,13 +53,13 @@ def objective(track: Track, validation: Scores) -> float | None:
 
 def best_trial(trials: Sequence[Trial], objectives: Sequence[float | None]) -> Trial | None:
     """A search's winner: the first on a tie, and none if every trial failed."""
-
-    def merit(row: int) -> tuple[bool, float]:
-        value = objectives[row]
-        return not _predicts_nothing(trials[row]), -math.inf if value is None else value
-
     finished = [row for row, trial in enumerate(trials) if trial.status != "failed"]
-    return trials[max(finished, key=merit)] if finished else None
+    return trials[max(finished, key=lambda row: merit(trials[row], objectives[row]))] if finished else None
+
+
+def merit(trial: Trial, objective: float | None) -> tuple[bool, float]:
+    """Of two trials in a search, the one with the higher is the better."""
+    return not _predicts_nothing(trial), -math.inf if objective is None else objective
 
 
 def mean(folds: Sequence[Scores]) -> Scores:

@@ -10,7 +10,7 @@ from harness.core.files import digest
 from harness.core.interface import Value, Values
 from harness.records.trial import Identified, TrialSpec, identity_of
 
-METHODS = ("none", "grid", "random", "bayesian", "tpe")
+METHODS = ("none", "grid", "random", "bayesian", "tpe", "hyperband")
 
 
 def _known_method(given: str) -> str:
@@ -41,7 +41,7 @@ class Search(Document):
         if needs_budget and self.trials is None:
             raise ValueError(f"give the number of trials, as in {{method: {self.method}, trials: 30}}.")
         if self.trials is not None and not needs_budget:
-            raise ValueError("`trials` goes with method random, bayesian or tpe.")
+            raise ValueError("`trials` goes with method random, bayesian, tpe or hyperband.")
         if not self.adaptive and (self.initial is not None or self.batch != 1):
             raise ValueError("`initial` and `batch` go with method bayesian or tpe.")
         return self

@@ -4,13 +4,20 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from harness.records.trial import Provenance, Record, TrialSpec
+from harness.core.files import digest
+from harness.records.trial import Provenance, Record, Trial, TrialSpec
 
-RECORD = "model.json"
+RECORD, CARD = "model.json", "README.md"
 # It holds `<entry>/`, with entry.yaml and all the code that the entry imports.
 CODE = "entries"
 
 _Name = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+
+
+def trial_name(trial: Trial) -> str:
+    """Tells two trainings of one trial apart, by the validation predictions if there are any: results keep those."""
+    predictions = trial.predictions.get("validation") or trial.predictions.get("test")
+    return digest(trial.spec.key, predictions and predictions.model_dump())
 
 
 class Member(Record):
@@ -20,6 +27,10 @@ class Member(Record):
     provenance: Provenance
     # The SHA-256 of each file in its folder.
     files: dict[_Name, str]
+    # The `trial_name` of the stored trial that it stands for.
+    trial: _Name
+    # How far its predictions lie from that trial's at most. It is 0 unless the trial was trained again.
+    difference: float = 0.0
 
     @property
     def folder(self) -> str:

@@ -138,6 +138,12 @@ class Trial(Record):
         return len(self.history.get("loss", []))
 
     @property
+    def reached_epoch_limit(self) -> bool:
+        """False if it ended before `max_epochs`, or has no epochs. An entry's own loop may leave no history."""
+        limit = self.spec.max_epochs
+        return self.status == "done" and limit is not None and (self.epochs or self.recipe.get("epochs", 0)) >= limit
+
+    @property
     def precision(self) -> str:
         """What `--precision` made of it. The plain engine and estimators ignore that option."""
         return self.provenance.precision if self.provenance and self.provenance.engine == "fast" else FULL_PRECISION

@@ -13,6 +13,7 @@ from harness.metrics.bootstrap import Estimate
 from harness.metrics.scores import Scores, mean
 from harness.records.trial import FULL_PRECISION, Trial
 from harness.scoring.results import ScoredResult
+from harness.search.halving import was_stopped
 from harness.tasks.base import Track
 
 
@@ -76,7 +77,7 @@ def match_runs(track: Track, about: Publication, results: Sequence[ScoredResult]
         runs: dict[str, list[Trial]] = defaultdict(list)
         for trial in scored.trials:
             subject = by_setting.get(digest(experiment.entry, experiment.axes, trial.spec.hyperparameters))
-            if subject and trial.spec.split in splits:
+            if subject and trial.spec.split in splits and not was_stopped(experiment, trial):
                 runs[subject].append(trial)
         for row in rows if about.search_trials and scored.result.search else []:
             if (row.entry, row.axes) == (experiment.entry, experiment.axes):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
 
 from harness.bundle import Result
@@ -26,6 +27,7 @@ from harness.report.folder import (
     write_order,
 )
 from harness.report.front_page import front_page
+from harness.report.halving import halving_section
 from harness.report.leaderboard import Leaderboard, make_leaderboard, trials_csv
 from harness.report.markdown import page
 from harness.report.partials import keep_partials, not_finished, partials_in
@@ -76,7 +78,9 @@ def write_leaderboard(
         of_track = list(track_figures(track, scored_rows[track.name]))
         figures |= {figure.file: figure for figure in of_track + of_claims[track.name]}
         if rows := board.rows_on(track.name):
-            pages[f"{track.name}.md"] = track_page(track, rows, of_track)
+            pages[f"{track.name}.md"] = chain(
+                track_page(track, rows, of_track), halving_section(scored_rows[track.name])
+            )
 
     progress = {"unfinished": list(map(asdict, unfinished))} if unfinished else {}
     summary = json.dumps(asdict(board) | progress, indent=1) + "\n"

@@ -15,6 +15,7 @@ from harness.report.rows import Row, ScoredRow, track_rows
 from harness.scoring.conflicts import Conflict, mark_conflicts
 from harness.scoring.repeats import join_repeats, repeats_in
 from harness.scoring.results import ScoredResult
+from harness.search.halving import was_stopped
 from harness.submissions.verifications import Verification, mark_failed
 from harness.tasks import all_tasks, all_tracks, main_track
 from harness.tasks.base import Track
@@ -137,14 +138,14 @@ def trial_lines(results: Sequence[ScoredResult]) -> Iterator[dict[str, object]]:
         experiment, reasons = scored.experiment, "; ".join(scored.caveats)
         evaluated = {trial.spec.key for trial in scored.result.evaluation}
         for trial in scored.trials:
-            spec, origin = trial.spec, trial.provenance
+            spec, origin, stopped = trial.spec, trial.provenance, was_stopped(experiment, trial)
             line = {
                 "experiment": experiment.id,
                 "track": experiment.track,
                 "entry": experiment.entry,
                 "seed": spec.seed,
                 "split": spec.split,
-                "stage": "evaluation" if spec.key in evaluated else "search",
+                "stage": "evaluation" if spec.key in evaluated else "stopped" if stopped else "search",
                 "hyperparameters": dict(spec.hyperparameters),
                 "status": trial.status,
                 "epochs": trial.epochs,

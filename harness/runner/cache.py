@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -27,8 +28,10 @@ from harness.experiments.plan import StudyPlan
 from harness.experiments.study import Study
 from harness.records.trial import Trial, TrialSpec
 from harness.runner.context import RunContext
+from harness.runner.models import ModelKeeper
 from harness.runner.progress import RunProgress
 from harness.runner.turns import Turn
+from harness.search.halving import WHOLE, Rung
 from harness.training.engines import KERAS_BACKENDS, NO_GPU, environment
 from harness.training.job import Job
 
@@ -47,7 +50,9 @@ class TrialCache:
         executor: Executor,
         scheduler_on: Callable[[Executor], Scheduler],
         progress: RunProgress,
+        keeper: ModelKeeper | None,
     ) -> None:
+        self._keeper = keeper
         self._context, self._scheduler_on, self._progress = context, scheduler_on, progress
         self._scheduler = scheduler_on(executor)
         self._reserve = tempfile.TemporaryFile(dir=context.out, prefix=".reserve", buffering=0)  # noqa: SIM115
@@ -56,9 +61,11 @@ class TrialCache:
         self.counts, self._counting = Counter[str](), threading.Lock()
         self._earlier_faults, self._checking = dict[str, str | None](), threading.Lock()
 
-    def obtain(self, study: Study, plan: StudyPlan, turn: Turn, wanted: list[tuple[Values, Split]]) -> list[Trial]:
+    def obtain(
+        self, study: Study, plan: StudyPlan, turn: Turn, wanted: list[tuple[Values, Split]], rung: Rung = WHOLE
+    ) -> list[Trial]:
         """A trial for each point and split: the stored one, or else a new one, which is stored as it ends."""
-        jobs = [Job.of(study.spec(point, split), study.entry.folder, split) for point, split in wanted]
+        jobs = [self._job(study, point, split, rung) for point, split in wanted]
         keys = [job.spec.key for job in jobs]
         by_key, found = dict(zip(keys, jobs, strict=True)), dict[str, Trial]()
 
@@ -72,6 +79,7 @@ class TrialCache:
             self._progress.advance(job.spec.key, _label(study, job.spec), plan, done)
 
         missing, keep = lacking(by_key), partial(self._keep, study, plan)
+        offer = partial(self._keeper.offer, study) if self._keeper else None
         while missing := [key for key in missing if key not in found]:
             self._scheduler.executor.devices()  # It raises once the run has been stopped.
             with _locking(self._context.out / ".claims", missing) as locked:
@@ -79,11 +87,19 @@ class TrialCache:
                 if todo := lacking(locked):
                     jobs = [by_key[key] for key in todo]
                     turn.expect(len(jobs))
-                    trials = self._scheduler_on(turn).train(jobs, study.profile.widest_kernel, keep, advance)
+                    trials = self._scheduler_on(turn).train(jobs, study.profile.widest_kernel, keep, advance, offer)
                     found.update(zip(todo, trials, strict=True))
                 elif not locked:
                     turn.queued.set()  # Others train these, so later work need not wait.
         return [found[key] for key in keys]
+
+    def _job(self, study: Study, point: Values, split: Split, rung: Rung) -> Job:
+        return replace(
+            Job.of(study.spec(point, split, rung.stop), study.entry.folder, split),
+            pauses=rung.stop is not None,
+            continues=study.spec(point, split, rung.start).key if rung.start else None,
+            saves_model=self._keeper is not None and any(split.name == other.name for other in study.scored_splits),
+        )
 
     def count(self, outcome: str, trials: int = 1) -> None:
         with self._counting:
@@ -151,7 +167,8 @@ class TrialCache:
 
 
 def _label(study: Study, spec: TrialSpec) -> str:
-    return f"{study.experiment.id} {spec.split}"
+    stop = "" if spec.max_epochs == study.experiment.limits.epochs else f", to epoch {spec.max_epochs}"
+    return f"{study.experiment.id} {spec.split}{stop}"
 
 
 @contextmanager

@@ -52,6 +52,8 @@ class RunConfig:
     max_time: float | None = None
     time_limit: float | None = None
     checkpoint_every: float = seconds_in(CHECKPOINT_EVERY, "--checkpoint-every")
+    models: bool = True
+    retrain_winners: bool = False
 
 
 class RunContext:

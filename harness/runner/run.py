@@ -3,14 +3,15 @@
 import logging
 import math
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from harness.bundle import Result
 from harness.core.errors import InputError
 from harness.core.generated import require_folders
 from harness.execution.checkpoints import Checkpoints
@@ -20,13 +21,16 @@ from harness.experiments.cost import trial_work
 from harness.experiments.order import Batch, in_order
 from harness.experiments.plan import plan_studies
 from harness.experiments.study import Study
+from harness.records.trial import Trial
 from harness.runner.cache import TrialCache
 from harness.runner.context import RunConfig, RunContext
+from harness.runner.models import ModelKeeper
 from harness.runner.progress import RunProgress
 from harness.runner.run_bundle import RunBundle
 from harness.runner.study_outcome import StudyOutcome
 from harness.runner.turns import Turn, Turns
 from harness.scoring.unfinished import Unfinished
+from harness.training.job import Job, SavedModel
 
 log = logging.getLogger(__name__)
 
@@ -40,13 +44,15 @@ class Outcome:
     failed: int
     # Experiments that `max_time` cut short, or left unstarted.
     unfinished: list[Unfinished]
+    # The folders of the kept models.
+    models: list[Path]
 
 
 def run(config: RunConfig, check_folder: Callable[[Path, set[str]], None] | None = None) -> Outcome:
     """Before any work, `check_folder` gets the run's folder and the tracks that its bundle will hold. It may raise."""
     with closing(RunContext(config)) as context, ExitStack() as running:
         out = context.out
-        require_folders(out, *(out / name for name in ("bundle", "trials", "checkpoints", "logs")))
+        require_folders(out, *(out / name for name in ("bundle", "trials", "checkpoints", "logs", "models")))
         bundle = RunBundle(out)
         if check_folder:
             check_folder(out, {resolved.experiment.track for resolved in context.experiments} | bundle.other_tracks)
@@ -78,7 +84,11 @@ def run(config: RunConfig, check_folder: Callable[[Path, set[str]], None] | None
         plans = plan_studies(buildable, context.stored, context.engine)
         progress, capacity = RunProgress(list(plans.values())), 1
         bundle.open()
-        cache = running.enter_context(closing(TrialCache(context, executor, scheduler_on, progress)))
+        keeper = ModelKeeper(out / "models", buildable, _seeds(context)) if config.models else None
+        cache = running.enter_context(closing(TrialCache(context, executor, scheduler_on, progress, keeper)))
+        if config.retrain_winners:
+            with suppress(CancelledError):
+                capacity = executor.capacity()
         if progress.to_train:
             checkpoints.sweep()
             with suppress(CancelledError):
@@ -101,6 +111,13 @@ def run(config: RunConfig, check_folder: Callable[[Path, set[str]], None] | None
             turns.begin(turn)
             stem = batch.study.experiment.stem
             outcomes[stem].run(batch, partial(cache.obtain, batch.study, plans[stem], turn), context.suggest)
+            checkpoints.discard(*(trial.spec.key for trial in outcomes[stem].tried(batch) if trial.reached_epoch_limit))
+
+        def retrain(keeper: ModelKeeper, study: Study, result: Result, winners: list[Trial]) -> None:
+            scheduler = scheduler_on(executor, engine=context.engine.like(winners))
+            with suppress(CancelledError):
+                _retrain(keeper, study, winners, scheduler, partial(cache.count, "failed"))
+                keeper.keep(study, result)
 
         def start(batch: Batch) -> Future[None]:
             study, point = batch.study, batch.points[0] if batch.points else None
@@ -109,7 +126,7 @@ def run(config: RunConfig, check_folder: Callable[[Path, set[str]], None] | None
             future.add_done_callback(lambda _: turns.end(turn))
             return future
 
-        finished, ended = set(), set()
+        finished, ended, retraining = set(), set(), []
         for study in _as_they_end(studies, batches, start):
             if halted.is_set():
                 executor.close()  # It waits for the trials that are on their way to the store.
@@ -120,12 +137,42 @@ def run(config: RunConfig, check_folder: Callable[[Path, set[str]], None] | None
             if result := outcome.result() or bundle.add_partial(outcome.partial(context.stored), context.engine):
                 bundle.add(result)
                 finished.add(stem)
+                if keeper and (lacking := keeper.keep(study, result)) and config.retrain_winners:
+                    retraining.append(threads.submit(retrain, keeper, study, result, lacking))
             if result or outcome.has_ended:
                 ended.add(stem)
+        for future in retraining:
+            future.result()
         not_run = [resolved for resolved in context.experiments if resolved.experiment.stem not in finished]
         bundle.prune({stem for resolved in not_run for stem in resolved.stems})
         counts = {name: cache.counts[name] for name in ("trained", "reused", "failed")}
-        return Outcome(out, bundle.path, **counts, unfinished=list(_unfinished(context, buildable, ended)))
+        unfinished, models = list(_unfinished(context, buildable, ended)), keeper.finish() if keeper else []
+        return Outcome(out, bundle.path, **counts, unfinished=unfinished, models=models)
+
+
+def _seeds(context: RunContext) -> dict[str, set[int]]:
+    seeds = defaultdict(set)
+    for resolved in context.experiments:
+        seeds[resolved.experiment.id].add(resolved.experiment.seed)
+    return seeds
+
+
+def _retrain(
+    keeper: ModelKeeper, study: Study, winners: list[Trial], scheduler: Scheduler, on_failure: Callable[[], None]
+) -> None:
+    """For their models alone: the stored trials stay as they are."""
+    name, stored = study.experiment.id, {trial.spec.key: trial for trial in winners}
+    log.info("Training the winner of %s again, with seed %d, for its model.", name, study.experiment.seed)
+    jobs = [Job.of(trial.spec, study.entry.folder, study.splits[trial.spec.split]) for trial in winners]
+
+    def offer(trial: Trial, saved: SavedModel) -> None:
+        keeper.offer(study, trial, saved, stored[trial.spec.key])
+
+    saving = [replace(job, saves_model=True) for job in jobs]
+    for trial in scheduler.train(saving, study.profile.widest_kernel, on_model=offer):
+        if trial.error:
+            on_failure()
+            log.error("Training %s again failed. %s See %s.", name, trial.error, scheduler.log_of(trial.spec.key))
 
 
 def _executor(context: RunContext) -> Executor:

@@ -12,6 +12,7 @@ from harness.experiments.profiles import build_log
 from harness.experiments.study import Evaluate, SearchTrials, Study, Suggest
 from harness.records.trial import Trial
 from harness.scoring.partial import PartialResult, concluded
+from harness.search.halving import WHOLE, Rung
 
 
 class StudyOutcome:
@@ -25,8 +26,8 @@ class StudyOutcome:
         self._search_failure: str | None = None
 
     def run(self, batch: Batch, evaluate: Evaluate, suggest: Suggest) -> None:
-        def evaluate_and_note(wanted: list[tuple[Values, Split]]) -> list[Trial]:
-            trials = evaluate(wanted)
+        def evaluate_and_note(wanted: list[tuple[Values, Split]], rung: Rung = WHOLE) -> list[Trial]:
+            trials = evaluate(wanted, rung)
             self._trials.update({trial.spec.key: trial for trial in trials})
             return trials
 
@@ -39,6 +40,10 @@ class StudyOutcome:
                 )
             except CallFailedError as failure:
                 self._search_failure = str(failure)
+
+    def tried(self, batch: Batch) -> list[Trial]:
+        """By the batch's search, once that has ended."""
+        return self._searches.get(batch.search.search.name, ([], []))[0] if batch.search else []
 
     @property
     def failure(self) -> str | None:

@@ -77,8 +77,11 @@ class ScoredResult:
 
     @property
     def search_trials(self) -> int:
-        """The number of trials in its longest search."""
-        return max(Counter(trial.spec.split for trial in self.result.search).values(), default=0)
+        """The number of points in its longest search. One that Hyperband has continued counts once."""
+        search = self.result.search
+        if self.experiment.search.method == "hyperband":
+            search = list({digest(trial.spec.split, trial.spec.hyperparameters): trial for trial in search}.values())
+        return max(Counter(trial.spec.split for trial in search).values(), default=0)
 
     def on_folds(self, folds: Collection[str]) -> Self:
         """The same result, scored on some of its folds only."""

@@ -1,5 +1,6 @@
 """The one check of whether an experiment may be ranked and compared, for `plan`, `run`, leaderboards and `verify`."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from harness.metrics.scores import best_trial
 from harness.records.experiment import Experiment
 from harness.scoring.conflicts import agree
 from harness.scoring.results import ALTERED_FOLDS, MISSTATED, Aliases, ScoredResult, source_aliases
+from harness.search.halving import was_stopped
 from harness.tasks import get_task, get_track
 
 # For one entry on a ranked track, in each fold and seed. The paper's grid has 45.
@@ -44,7 +46,7 @@ class Candidate:
     def budget_key(self) -> tuple[object, ...]:
         """Equal for those that share a tuning budget. A shortened or synthetic run does not use that of a full one."""
         experiment = self.experiment
-        return experiment.track, experiment.entry, experiment.entry_source, *_run_caveats(experiment, self.data)
+        return experiment.track, experiment.entry, experiment.entry_source, *run_caveats(experiment, self.data)
 
 
 def check_candidates(candidates: Sequence[Candidate]) -> list[list[Caveat]]:
@@ -52,7 +54,7 @@ def check_candidates(candidates: Sequence[Candidate]) -> list[list[Caveat]]:
     trials: dict[object, dict[str, int]] = defaultdict(dict)
     for candidate in sorted(candidates, key=lambda candidate: candidate.trials):
         trials[candidate.budget_key][candidate.variant] = candidate.trials or 1
-    found = [list(_run_caveats(candidate.experiment, candidate.data)) for candidate in candidates]
+    found = [list(run_caveats(candidate.experiment, candidate.data)) for candidate in candidates]
     for candidate, caveats in zip(candidates, found, strict=True):
         if get_track(candidate.experiment.track).ranked:
             caveats += [*_over_budget(trials[candidate.budget_key].values()), *shipped_weights(candidate.facts)]
@@ -68,7 +70,7 @@ def shipped_weights(facts: SourceFacts | None) -> Iterator[Caveat]:
         yield Caveat(f"its {too_large}", f"Its {too_large}, which is room for weights. Keep only code.")
 
 
-def _run_caveats(experiment: Experiment, data: str) -> Iterator[Caveat]:
+def run_caveats(experiment: Experiment, data: str) -> Iterator[Caveat]:
     """How it falls short of a full run on the real data."""
     if experiment.synthetic:
         yield Caveat("synthetic data")
@@ -89,7 +91,7 @@ def _over_budget(trials_by_variant: Collection[int]) -> Iterator[Caveat]:
 
 
 def _reference_search_folds(scored: ScoredResult) -> Sequence[SearchFold] | None:
-    return None if any(_run_caveats(scored.experiment, scored.result.data)) else scored.track.fixed_search_folds
+    return None if any(run_caveats(scored.experiment, scored.result.data)) else scored.track.fixed_search_folds
 
 
 def check_results(
@@ -111,7 +113,7 @@ def check_results(
     for scored in found:
         scored.search_folds = search_folds_of(scored)
         if scored.result.error:
-            caveats = list(_run_caveats(scored.experiment, scored.result.data))
+            caveats = list(run_caveats(scored.experiment, scored.result.data))
             scored.problems.append(f"It has no score: {scored.result.error}")
         else:
             caveats = [*checked[scored], *_inconsistencies(scored)]
@@ -146,11 +148,17 @@ def _inconsistencies(scored: ScoredResult) -> Iterator[Caveat]:
         yield Caveat(MISSTATED, f"Its stated scores are not those of its predictions: {some(misstated)}.")
     for spec in (trial.spec for trial in result.search + result.evaluation):
         expected = result.experiment.spec(track.task, spec.hyperparameters, result.data, spec.split, spec.split_digest)
+        if _is_rung(result.experiment, spec.max_epochs):
+            expected = expected.model_copy(update={"max_epochs": spec.max_epochs})
         if names := [name for name, value in expected if getattr(spec, name) != value]:
             yield Caveat("holds other trials", f"Its trials differ from its experiment in {some(names)}.")
             break
     if search_folds and result.experiment.entry_source != OUTSIDE and (unfair := _unfair_choice(scored, search_folds)):
         yield Caveat("not chosen on validation data", unfair)
+
+
+def _is_rung(experiment: Experiment, epochs: int | None) -> bool:
+    return experiment.search.method == "hyperband" and 0 < (epochs or 0) < (experiment.limits.epochs or math.inf)
 
 
 def _follows(scored: ScoredResult, search_folds: Sequence[SearchFold]) -> bool:
@@ -169,15 +177,21 @@ def _follows(scored: ScoredResult, search_folds: Sequence[SearchFold]) -> bool:
 def _unfair_choice(scored: ScoredResult, search_folds: Sequence[SearchFold]) -> str | None:
     """Why the hyperparameters that it is scored with are not the winners of its searches, if they are not."""
     result = scored.result
+    if any(was_stopped(result.experiment, trial) for trial in result.evaluation):
+        return "It scores a trial that its search had stopped."
     if not result.search:
         alike = all(trial.spec.hyperparameters == result.evaluation[0].spec.hyperparameters for trial in result.trials)
         return None if alike else "Its folds have different hyperparameters, but it holds no search that chose them."
     for search_fold in search_folds:
         tried = [trial for trial in result.search if trial.spec.split == search_fold.search.name]
+        tried = [trial for trial in tried if not was_stopped(result.experiment, trial)]
         winner = best_trial(tried, list(map(scored.objective, tried)))
         names = {split.name for split in search_fold.evaluation}
         for trial in (trial for trial in result.evaluation if trial.spec.split in names):
             is_winner = winner and winner.spec.hyperparameters == trial.spec.hyperparameters
-            if not (winner and is_winner and (winner.spec != trial.spec or agree(winner, trial))):
+            is_same_split = winner and winner.spec.split == trial.spec.split
+            if not (
+                winner and is_winner and (not is_same_split or (winner.spec == trial.spec and agree(winner, trial)))
+            ):
                 return "The point that it scores is not the one that won on validation data."
     return None

@@ -15,14 +15,13 @@ from harness.execution.workers import Workers
 from harness.experiments.data import TrackData, track_opener
 from harness.experiments.profiles import profile_entry
 from harness.records.store import DamagedRecordError, read_record
-from harness.records.trial import Provenance
 from harness.scoring.merging import in_order
 from harness.scoring.repeats import Repeat, join_repeats, repeats_in
 from harness.scoring.results import ScoredResult, require_track_classes
 from harness.scoring.validity import check_results
 from harness.submissions.verifications import Status, Verification
 from harness.tasks import get_task
-from harness.training.engines import KERAS_BACKENDS, NO_GPU, Engine, choose_engine
+from harness.training.engines import NO_GPU, choose_engine
 from harness.training.job import Job
 
 log = logging.getLogger(__name__)
@@ -104,8 +103,7 @@ class Verifier:
         if self._data_of[experiment.synthetic](scored.track).fingerprint != scored.result.data:
             return ["It cannot be trained again on the data here. Give --data the whole data set."]
         log.info("Training %s again, with seed %d.", experiment.id, experiment.seed)
-        origin = max(winners, key=lambda trial: trial.precision == scored.result.precision).provenance
-        engine, logs = _engine(origin), cache_folder() / "verify"
+        engine, logs = choose_engine(None, None, None).like(winners), cache_folder() / "verify"
         source, report.attempted = {"entry_source": entry.source}, True
         with closing(Workers(NO_GPU)) as workers:
             profile = profile_entry(experiment.model_copy(update=source), entry, workers.call, engine)
@@ -120,10 +118,3 @@ class Verifier:
         if [trial.parameters for trial in trials] != [trial.parameters for trial in winners]:
             problems.append("Its stated number of parameters is not that of its model.")
         return problems
-
-
-def _engine(origin: Provenance | None) -> Engine:
-    """The engine that trained the result, since the backends draw different random numbers."""
-    if origin and origin.engine == "fast":
-        return choose_engine("fast", "jax", origin.precision)
-    return choose_engine("fit", origin.backend if origin and origin.backend in KERAS_BACKENDS else None, None)

@@ -91,6 +91,9 @@ class Task(ABC):
     other_names: str
     # What a user is told before a download into {folder}: its size, its licence and what to cite.
     notice: str
+    # For a model's card: where the data is from, and what its labels cannot show.
+    credit: str = ""
+    limits: tuple[str, ...] = ()
     # The first value of each axis is its default.
     axes: Mapping[str, tuple[Value, ...]] = MappingProxyType({})
     # Of the whole real data set. Results on anything else are not comparable.

@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.util import find_spec
@@ -104,6 +105,14 @@ class Engine:
             return self
         code = (path.read_bytes() for path in Source.of(folder).files.values() if path.suffix == ".py")
         return self if any(map(_USES_KERAS.search, code)) else replace(self, backend="jax")
+
+    def like(self, trials: Sequence[Trial]) -> Self:
+        """The engine that trained these trials, since the backends draw different random numbers."""
+        origin = max(trials, key=lambda trial: trial.precision != FULL_PRECISION).provenance
+        if origin is None or origin.backend not in KERAS_BACKENDS:
+            return self
+        precision = origin.precision if origin.engine == "fast" else FULL_PRECISION
+        return replace(self, name=origin.engine, backend=origin.backend, precision=precision, named=("backend",))
 
     def accepts(self, stored: Trial) -> bool:
         """Whether a stored trial answers what the user has asked for."""

@@ -47,7 +47,7 @@ def train(jobs: list[Job], width: int, stage: Stage, fallback: str | None, repor
         for kind, group in groupby(waiting, lambda context: type(context.trainer)):
             for context, history in kind.fit_group(group, width):
                 trial = context.finish(history, fallback)
-                if context.job.saves_model:
+                if context.job.saves_model and not (context.job.pauses and trial.reached_epoch_limit):
                     report(saving.save(context))
                 report(trial)
                 clock.leave()
@@ -174,7 +174,7 @@ class TrialContext(EntryModel):
     def wants_checkpoint(self, epochs_done: int) -> bool:
         """A trainer asks after each epoch that has not stopped its training, and reports a checkpoint if so."""
         if epochs_done >= self.recipe.epochs:
-            return self.job.pauses
+            return self.job.pauses and epochs_done < self.planned_epochs
         interval = self.job.seconds_between_checkpoints
         if due := interval is not None and time.monotonic() - self._checkpoint_at >= interval:
             self._checkpoint_at = time.monotonic()

@@ -79,7 +79,7 @@ def test_shards_hold_every_trial_once_and_cost_the_same(paper, shards):
     ]
 
     def trials(studies):
-        return Counter((s.experiment.id, str(point), split.name) for s in studies for point, split in s.workload())
+        return Counter((s.experiment.id, str(point), split.name) for s in studies for point, split, _ in s.workload())
 
     assert sum(map(trials, dealt), Counter()) == trials(paper.values())
     loads = [sum(sum(costs(study)) for study in studies) for studies in dealt]

@@ -126,7 +126,7 @@ def tried(monkeypatch):
     def run_searches(study, suggest, search_folds=1):
         asked = []
 
-        def evaluate(wanted):
+        def evaluate(wanted, rung=None):
             asked.extend(wanted)
             return [SimpleNamespace(spec=study.spec(point, split)) for point, split in wanted]
 

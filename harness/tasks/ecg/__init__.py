@@ -35,6 +35,14 @@ class EcgTask(Task):
         "  Wagner et al. (2020), Scientific Data 7:154, doi:10.1038/s41597-020-0495-6\n"
         "  Goldberger et al. (2000), PhysioBank, PhysioToolkit, and PhysioNet, Circulation 101(23):e215"
     )
+    credit = (
+        "It was trained on PTB-XL 1.0.3 (Wagner et al., doi:10.13026/kfzx-aw45, CC BY 4.0): 10-second 12-lead ECGs at "
+        "100 Hz, recorded in Germany from 1989 to 1996."
+    )
+    limits = (
+        "The labels are from ECG reports, not from the patients' outcomes.",
+        "It sees only frequencies below 50 Hz, and nearly all its training records are of adults at rest.",
+    )
     fingerprint = "434f0d902dddc235ae4f1072e0ad5435"
 
     def synthesize(self, source: Path) -> pd.DataFrame:

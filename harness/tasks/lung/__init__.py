@@ -34,6 +34,15 @@ class LungTask(Task):
         "  Fedorov et al. (2023), on the Imaging Data Commons, RadioGraphics, doi:10.1148/rg.230180\n"
         "  and acknowledge the National Cancer Institute and the Foundation for the National Institutes of Health"
     )
+    credit = (
+        "It was trained on solid lung nodules from the CT scans of LIDC-IDRI (Armato et al., "
+        "doi:10.7937/K9/TCIA.2015.LO9QL9SX, CC BY 3.0)."
+    )
+    limits = (
+        "The labels are radiologists' ratings of how malignant a nodule looks, not diagnoses. Nodules that they rated "
+        "as uncertain were left out, which makes the task easier than it is in a clinic.",
+        "It does not find nodules. It needs one that a radiologist has outlined.",
+    )
     axes = MappingProxyType({"strategy": STRATEGIES, "slices": (5, 6, 7)})
     fingerprint = "e4764b3442b19461f8e1c26382f6d7ce"
 
