@@ -105,7 +105,8 @@ def test_a_stored_winner_gets_its_model_only_when_asked(command, write, tmp_path
     assert (again["trained"], again["models"]) == (0, [])
     assert "--retrain-winners" in again["stderr"]
 
-    assert command("run", "m.yaml", "--retrain-winners")["models"] == [str(folder := out / "models/lung/area")]
+    folder = out / "models/lung/area"
+    assert command("run", "m.yaml", "--retrain-winners")["models"] == [str(folder)]
     assert {path: path.read_bytes() for path in before} == before
     members = read_record(folder / "model.json", Model).members
     assert [(member.folder, member.difference) for member in members] == [("seed-0_fold-1", 0), ("seed-0_fold-2", 0)]
