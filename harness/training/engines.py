@@ -6,7 +6,7 @@ import os
 import platform
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.util import find_spec
@@ -114,6 +114,14 @@ class Engine:
         if self.backend == "jax" or "backend" in self.named:
             return self
         return self if any(_USES_KERAS.search(path.read_bytes()) for path in files) else replace(self, backend="jax")
+
+    def like(self, trials: Sequence[Trial]) -> Self:
+        """The engine that trained these trials, since the backends draw different random numbers."""
+        origin = max(trials, key=lambda trial: trial.precision != FULL_PRECISION).provenance
+        if origin is None or origin.backend not in KERAS_BACKENDS:
+            return self
+        precision = origin.precision if origin.engine == "fast" else FULL_PRECISION
+        return replace(self, name=origin.engine, backend=origin.backend, precision=precision, named=("backend",))
 
     def accepts(self, stored: Trial) -> bool:
         """Whether a stored trial answers what the user has asked for."""
