@@ -18,6 +18,9 @@ _OLDER_VERSIONS = {21837: "1.0.1 or 1.0.0", 21801: "1.0.2"}
 _FIX = "Download the published files of 1.0.3 into an empty folder, with `harness data fetch ecg --source FOLDER`."
 _LINES_ABOVE_HEADER = 20
 _METADATA = ["age", "sex", "height", "weight", "device", "site"]
+_SIGNAL_QUALITY = ["baseline_drift", "static_noise", "burst_noise", "electrodes_problems"]
+# Any age over 89 is published as 300.
+OLDEST = 90
 
 
 def read_tables(folder: Path) -> pd.DataFrame:
@@ -49,15 +52,34 @@ def read_tables(folder: Path) -> pd.DataFrame:
 
 def read_metadata(folder: Path) -> pd.DataFrame:
     """The columns that tell nothing of the diagnosis, by id. What the table lacks is missing."""
-    records = _read_csv(folder / DATABASE, ["ecg_id"], whole=True)
-    records.index = pd.Index(_integers(records["ecg_id"])).astype(str)
-    table = records.loc[:, ~records.columns.duplicated()].reindex(columns=_METADATA, fill_value="").astype(str)
+    table = _columns(folder, _METADATA)
     numbers = table.apply(lambda column: pd.to_numeric(column.str.replace(",", "."), errors="coerce")).astype(float)
     return numbers.assign(
-        age=numbers["age"].clip(upper=90),  # Any age over 89 is published as 300.
+        age=numbers["age"].clip(upper=OLDEST),
         sex=numbers["sex"].map({0: "male", 1: "female"}).astype(str),
         device=table["device"].str.split().str.join(" ").replace("", None).astype(str),
     )
+
+
+def read_records(folder: Path) -> pd.DataFrame:
+    """Every record's patient, fold and metadata, a 0/1 column for each fault of its signal, and its statements.
+
+    A statement has its likelihood after a colon: `NORM:100 SR:0`.
+    """
+    faults = (_columns(folder, _SIGNAL_QUALITY) != "").astype(int)
+    statements = _columns(folder, ["scp_codes"])["scp_codes"].map(
+        lambda codes: " ".join(f"{code}:{likelihood:g}" for code, likelihood in _statements(codes).items())
+    )
+    return read_tables(folder)[["patient", "fold"]].join(
+        read_metadata(folder).join(faults.assign(statements=statements))
+    )
+
+
+def _columns(folder: Path, names: list[str]) -> pd.DataFrame:
+    """As text, by id. A column that the table lacks is empty."""
+    records = _read_csv(folder / DATABASE, ["ecg_id"], whole=True)
+    records.index = pd.Index(_integers(records["ecg_id"])).astype(str)
+    return records.loc[:, ~records.columns.duplicated()].reindex(columns=names, fill_value="").astype(str)
 
 
 def matched_to_folds(records: pd.DataFrame, folder: Path) -> pd.DataFrame:
@@ -132,10 +154,14 @@ def _integers(column: "pd.Series[str]") -> list[int]:
     return numbers
 
 
+def _statements(codes: str) -> dict[str, float]:
+    return json.loads(codes.replace("'", '"'))
+
+
 def _likelihoods(codes: str, class_of: dict[str, str]) -> list[float]:
     highest: dict[str | None, float] = {}
     try:
-        for code, likelihood in json.loads(codes.replace("'", '"')).items():
+        for code, likelihood in _statements(codes).items():
             name = class_of.get(code)
             highest[name] = max(likelihood, highest.get(name, 0))
     except (ValueError, TypeError, AttributeError):
