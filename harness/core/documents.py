@@ -19,9 +19,8 @@ from ruamel.yaml.reader import ReaderError
 from harness.core.errors import InputError, some, unknown
 
 T = TypeVar("T")
-OneOrMore = Annotated[
-    list[T], Field(min_length=1), BeforeValidator(lambda given: given if isinstance(given, list) else [given])
-]
+ONE_AS_LIST = BeforeValidator(lambda given: given if isinstance(given, list) else [given])
+OneOrMore = Annotated[list[T], Field(min_length=1), ONE_AS_LIST]
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]*$"
 LONGEST_NAME = 60
 Name = Annotated[str, Field(pattern=NAME_PATTERN, max_length=LONGEST_NAME)]

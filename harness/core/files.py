@@ -22,6 +22,10 @@ def cache_folder() -> Path:
     return Path(chosen).expanduser().absolute()
 
 
+def is_offline() -> bool:
+    return os.environ.get("HARNESS_OFFLINE", "").lower() not in ("", "0", "false", "no")
+
+
 def digest(*parts: object) -> str:
     """A 128-bit name for JSON-like content, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from harness.core.files import cache_get, digest
@@ -73,7 +73,7 @@ class StoredTrials:
 def suggestion_key(method: str, space: Space, seed: int, history: History, count: int) -> str:
     key = digest(method, [(dimension.kind, dimension.config) for dimension in space.dimensions], seed, history, count)
     if isinstance(space, DynamicSpace):
-        return digest(key, space.source.entry_source, asdict(space.source.task), space.source.overrides)
+        return digest(key, *space.source.identity)
     return key
 
 

@@ -98,6 +98,12 @@ class ConfiguredEntry:
     task: TaskInfo
     overrides: dict[str, list[Value]]
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """For stored keys. The task's targets and weights follow from the source."""
+        task = {name: getattr(self.task, name) for name in ("name", "classes", "input_shape", "axes")}
+        return self.entry_source, task, self.overrides
+
 
 @dataclass(frozen=True)
 class Listing:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from harness.core.errors import InputError
-from harness.core.files import cache_folder, visible_files
+from harness.core.files import cache_folder, is_offline, visible_files
 from harness.data.prepared import Prepared
 from harness.tasks.base import Task
 from harness.tasks.preparation import (
@@ -92,7 +92,7 @@ def fetch(task: Task, folder: Path, mirror: str | None = None, rule: str = "", r
     """Downloads what the folder lacks, and returns the number of files that took."""
     from harness.data.downloads import Downloads
 
-    if os.environ.get("HARNESS_OFFLINE", "").lower() not in ("", "0", "false", "no"):
+    if is_offline():
         raise InputError("Nothing is downloaded while HARNESS_OFFLINE is set.")
     task.check_rule(rule)
     downloads = Downloads(folder, mirror or os.environ.get(f"HARNESS_MIRROR_{task.name.upper()}"), replace)

@@ -123,7 +123,7 @@ def hook(module: ModuleType, name: str, values: Values, task: TaskInfo) -> Calla
     """One of the optional functions, with its last two arguments, `hp` and `task`, filled in."""
     if not hasattr(module, name):
         return None
-    return lambda *arguments: getattr(module, name)(*arguments, _ChosenValues(values), task)
+    return lambda *arguments, **named: getattr(module, name)(*arguments, _ChosenValues(values), task, **named)
 
 
 class _ChosenValues(dict[str, Value]):
