@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from harness.core.declarations import NOTHING_DECLARED, Declarations
 from harness.core.entries import SourceFacts
 from harness.core.errors import InputError
 from harness.core.files import digest
@@ -19,7 +20,7 @@ UNFINISHED = "unfinished"
 
 
 class Result(Record):
-    format: Literal[3] = 3
+    format: Literal[4] = 4
     experiment: Experiment
     # What its writer computed, for readers and for `harness verify`. Leaderboards score the predictions themselves.
     scores: dict[str, float] | None = None
@@ -39,8 +40,8 @@ class Result(Record):
     @field_validator("format", mode="before")
     @classmethod
     def _migrate(cls, given: object) -> object:
-        """Format 2 lacks `source`, and format 1 also `scores`. They are otherwise the same."""
-        return 3 if given in (1, 2) else given
+        """Format 3 lacks the source's declarations, format 2 all of `source`, and format 1 also `scores`."""
+        return 4 if given in (1, 2, 3) else given
 
     @model_validator(mode="after")
     def _check_predictions(self) -> Self:
@@ -52,6 +53,10 @@ class Result(Record):
                 if not ((values >= 0) & (values <= 1)).all():
                     raise ValueError(f"the {part} predictions of {trial.spec.split} are not probabilities")
         return self
+
+    @property
+    def declarations(self) -> Declarations:
+        return self.source.declarations if self.source else NOTHING_DECLARED
 
     @property
     def precision(self) -> str:

@@ -5,31 +5,37 @@ import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel
 
-from harness.core.documents import Document, Name, OneOrMore, read_document
+from harness.core.declarations import NOTHING_DECLARED, Declarations
+from harness.core.documents import Name, OneOrMore, read_document
 from harness.core.errors import InputError
 from harness.core.files import BENCHMARKS, digest, visible_files
 from harness.core.imports import imported_files, parse
+from harness.core.pretrained_calls import pretrained_calls
 
+CARD = "entry.yaml"
 _TEXT_SUFFIXES = {".py", ".csv", ".json", ".toml", ".txt", ".yaml"}
-_WEIGHTS = {
+WEIGHT_SUFFIXES = {
     *(".bin", ".ckpt", ".h5", ".hdf5", ".joblib", ".keras", ".npy", ".npz"),
-    *(".onnx", ".pickle", ".pkl", ".pt", ".pth", ".safetensors"),
+    *(".onnx", ".pickle", ".pkl", ".pt", ".pth", ".safetensors", ".skops", ".tflite"),
 }
 
 
 class SourceFacts(BaseModel, frozen=True, extra="forbid"):
     """What a result records of its entry's files, for a leaderboard that does not have them."""
 
-    # What releases up to 0.3.0 called this source. They saw only its folder, so it is None if it imports from outside.
+    # What releases up to 0.3.0 called this source. None if it has what they did not see: imports, or declarations.
     bytes_hash: str | None
     size: int
     weight_files: list[str]
+    declarations: Declarations = NOTHING_DECLARED
+    # Where model.py asks a library for pretrained weights.
+    pretrained_calls: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -38,11 +44,12 @@ class Source:
 
     own: dict[str, Path]
     imported: dict[str, Path]
+    declarations: Declarations
 
     @classmethod
     def of(cls, folder: Path) -> Self:
         own = _own_files(folder := folder.absolute())
-        return cls(own, imported_files(folder, own))
+        return cls(own, imported_files(folder, own), read_declarations(folder))
 
     @property
     def files(self) -> dict[str, Path]:
@@ -51,15 +58,18 @@ class Source:
     @cached_property
     def hash(self) -> str:
         """Comments and formatting do not count."""
-        code = digest({name: _code_hash(path) for name, path in self.files.items()})
+        declared = [identity] if (identity := self.declarations.identity) else []
+        code = digest({name: _code_hash(path) for name, path in self.files.items()}, *declared)
         return _released_hashes().get(code, code)
 
     @cached_property
     def facts(self) -> SourceFacts:
         return SourceFacts(
-            bytes_hash=None if self.imported else digest(_contents(self.own)),
+            bytes_hash=None if self.imported or self.declarations.identity else digest(_contents(self.own)),
             size=sum(path.stat().st_size for path in self.files.values()),
-            weight_files=[name for name, path in self.files.items() if path.suffix.lower() in _WEIGHTS],
+            weight_files=[name for name, path in self.files.items() if path.suffix.lower() in WEIGHT_SUFFIXES],
+            declarations=self.declarations,
+            pretrained_calls=list(pretrained_calls(self.own["model.py"])) if "model.py" in self.own else [],
         )
 
 
@@ -69,9 +79,10 @@ _checked: dict[tuple[Path, str], tuple[Source, dict[str, str]]] = {}
 def unchanged_source(folder: Path, expected_hash: str) -> Source | None:
     """The entry's source, or None if it no longer has that hash. It is parsed again only when a file has changed."""
     source, contents = _checked.get((folder, expected_hash), (None, None))
-    if source is None or contents != _contents(_own_files(folder) | source.imported):
+    card = {CARD: folder / CARD}
+    if source is None or contents != _contents(_own_files(folder) | source.imported | card):
         source = Source.of(folder)
-        contents = _contents(source.files)
+        contents = _contents(source.files | card)
         if source.hash != expected_hash:
             return None
         _checked[folder, expected_hash] = source, contents
@@ -79,7 +90,7 @@ def unchanged_source(folder: Path, expected_hash: str) -> Source | None:
 
 
 def _own_files(folder: Path) -> dict[str, Path]:
-    paths = (path for path in map(Path, visible_files(folder)) if path.name != "entry.yaml" and path.suffix != ".md")
+    paths = (path for path in map(Path, visible_files(folder)) if path.name != CARD and path.suffix != ".md")
     return {path.relative_to(folder).as_posix(): path for path in paths}
 
 
@@ -125,13 +136,28 @@ def _meaningful(node: ast.AST, value: object) -> list[object]:
     return [part for part in value if part not in empty and part not in prose]
 
 
-class EntryCard(Document):
+class EntryCard(Declarations):
     """entry.yaml."""
 
     name: Name
     tasks: OneOrMore[str]
     credit: str = ""
     description: str = ""
+
+
+def read_declarations(folder: Path) -> Declarations:
+    """An entry.yaml that cannot be read has none. `load_entry` reports that, if the entry is used."""
+    try:
+        return _declarations(folder / CARD, (folder / CARD).read_bytes())
+    except (InputError, OSError):
+        return NOTHING_DECLARED
+
+
+@lru_cache
+def _declarations(path: Path, content: bytes) -> Declarations:
+    """Every trial asks, so the file is parsed again only once its content has changed."""
+    card = read_document(path, EntryCard)
+    return Declarations(uses=card.uses, targets=card.targets, weights=card.weights)
 
 
 @dataclass(frozen=True)
@@ -147,7 +173,7 @@ class Entry:
 
 
 def load_entry(folder: Path) -> Entry:
-    card = read_document(folder / "entry.yaml", EntryCard)
+    card = read_document(folder / CARD, EntryCard)
     if not (folder / "model.py").is_file():
         raise InputError(f"{folder} has no model.py. Add one that defines build(hp, task).")
     source = Source.of(folder)
@@ -158,7 +184,7 @@ def entry_folders(matrix_folder: Path) -> dict[str, Path]:
     """The built-in entries and those in entries/ beside a matrix file, by folder name."""
     found: dict[str, Path] = {}
     for parent in (BENCHMARKS, matrix_folder):
-        for card in sorted(parent.glob("entries/*/entry.yaml")):
+        for card in sorted(parent.glob(f"entries/*/{CARD}")):
             folder = card.parent
             first = found.setdefault(folder.name, folder)
             if first != folder and Source.of(first).hash != Source.of(folder).hash:

@@ -1,7 +1,8 @@
 """What an entry is handed and what it hands back."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
@@ -22,6 +23,8 @@ class TaskInfo:
         classes: The track's classes. A model gives one probability for each, in this order.
         input_shape: The shape of one sample's input, unless the entry has a `prepare` of its own.
         axes: The experiment's value on each of the task's axes, such as lung's `strategy` and `slices`.
+        targets: The further labels that entry.yaml asks for. Only training samples have them.
+        weights: The local path of each file of pretrained weights, by its name in entry.yaml.
 
     Examples:
         >>> task = harness.TaskInfo("lung", ("malignant",), (64, 64, 5, 1), {"strategy": "first", "slices": 5})
@@ -33,6 +36,18 @@ class TaskInfo:
     classes: tuple[str, ...]
     input_shape: tuple[int, ...]
     axes: Values
+    targets: tuple[str, ...] = ()
+    weights: Mapping[str, Path] = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The columns of the training labels: the classes, and then any targets.
+
+        Examples:
+            >>> harness.TaskInfo("lung", ("malignant",), (64, 64, 5, 1), {}, targets=("rating>=5",)).outputs
+            ('malignant', 'rating>=5')
+        """
+        return self.classes + self.targets
 
 
 class Nodule(NamedTuple):

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from harness.core.declarations import NOTHING_DECLARED, Declarations
 from harness.core.errors import InputError, unknown
 from harness.core.files import BENCHMARKS
 from harness.core.interface import Array, Inputs, TaskInfo, Value, Values
 from harness.data.reading import DataSource, SampleReader, Uri
 from harness.data.splits import SearchFold, Split
+from harness.data.weights import cached_weights
 from harness.records.trial import LabelledIds, Part
 
 if TYPE_CHECKING:
@@ -95,6 +97,12 @@ class Task(ABC):
     axes: Mapping[str, tuple[Value, ...]] = MappingProxyType({})
     # Of the whole real data set. Results on anything else are not comparable.
     fingerprint: str
+    # The file, beside the folds, that has a line for each sample's id. It is needed only for the next two.
+    sample_table: str = ""
+    # Its columns that an entry may declare under `uses`.
+    usable: tuple[str, ...] = ()
+    # What an entry may declare under `targets`, each with the names of the 0/1 labels that it adds.
+    targets: Mapping[str, tuple[str, ...]] = MappingProxyType({})
 
     @abstractmethod
     def synthesize(self, source: Path) -> pd.DataFrame:
@@ -158,9 +166,43 @@ class Task(ABC):
         """Training data with classes evened out, for a recipe that asks for it."""
         raise ValueError(f"The {self.name} task has no balancing: leave `balance` out of the recipe.")
 
-    def info(self, classes: tuple[str, ...], axes: Values) -> TaskInfo:
-        """What an entry gets as `task` on a track with these classes."""
-        return TaskInfo(self.name, classes, self.input_shape(axes), dict(axes))
+    def make_sample_table(self, source: Path, catalogue: pd.DataFrame) -> pd.DataFrame:
+        """What `sample_table` holds, for the files that `synthesize` wrote and the catalogue that it returned."""
+        return catalogue
+
+    def read_sample_table(self, folder: Path = FOLDS) -> pd.DataFrame:
+        """That of the real data, or else of the synthetic data whose folds are in `folder`. It needs no data."""
+        return pd.read_csv(folder / self.sample_table, dtype={"id": str, "patient": str}, index_col="id")
+
+    def meta_for_entry(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The `usable` columns as in training, whichever files they were read from."""
+        return table.reindex(columns=list(self.usable))
+
+    def target_labels(self, target: str, table: pd.DataFrame) -> Array:
+        """Samples × `targets[target]`, from their lines of the sample table."""
+        raise NotImplementedError
+
+    def includes_held_out(self, data_set: str, track: Track) -> bool:
+        """Whether a data set, as people name it, has samples that the track tests or scores."""
+        return False
+
+    def check_declarations(self, declarations: Declarations) -> None:
+        for key, offered in (("uses", self.usable), ("targets", self.targets)):
+            for name in getattr(declarations, key):
+                if name not in offered:
+                    raise InputError(f"{key}: for {self.name}, {unknown('name', name, offered)}")
+
+    def info(
+        self,
+        classes: tuple[str, ...],
+        axes: Values,
+        declarations: Declarations = NOTHING_DECLARED,
+        weights: Mapping[str, Path] | None = None,
+    ) -> TaskInfo:
+        """What an entry gets as `task` on a track with these classes. Its weights are the cache's, unless given."""
+        targets = tuple(label for target in declarations.targets for label in self.targets[target])
+        paths = weights or cached_weights(declarations)
+        return TaskInfo(self.name, classes, self.input_shape(axes), dict(axes), targets, paths)
 
     def default_axes(self) -> Values:
         return {axis: values[0] for axis, values in self.axes.items()}

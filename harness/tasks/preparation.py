@@ -15,7 +15,7 @@ from harness.core.files import cache_folder, cache_get, cache_put, digest, visib
 from harness.data.prepared import Prepared, draft_folder, fingerprint_with_folds, text_or_empty, write_blocks
 from harness.data.reading import DataSource, SampleReader
 from harness.tasks import all_tracks
-from harness.tasks.base import Task
+from harness.tasks.base import FOLDS, Task
 
 # Raise this when a reader or a synthetic generator changes what it returns.
 _READER_REVISION = 1
@@ -103,7 +103,7 @@ def prepared_last(task: Task) -> Prepared | None:
 
 def prepare_synthetic(task: Task) -> tuple[Prepared, Path]:
     """Made-up data, read from real-format files by the real readers, and the folder of its folds."""
-    home = cache_folder() / f"synthetic-{_READER_REVISION}" / task.name
+    home = _synthetic_home(task)
     if not (prepared := _synthetic_in(task, home)):
         with draft_folder(home.parent) as draft:
             # Another process may have made it while this one waited.
@@ -113,6 +113,9 @@ def prepare_synthetic(task: Task) -> tuple[Prepared, Path]:
                 with task.read(draft / task.folder, catalogue=catalogue) as reader:
                     prepared = _save(task, reader)
                 _write_folds(task, catalogue, draft / "folds")
+                if task.sample_table:
+                    table = task.make_sample_table(draft / task.folder, catalogue)
+                    write_atomically(draft / "folds" / task.sample_table, table.to_csv(lineterminator="\n"))
                 (draft / "fingerprint").write_text(prepared.fingerprint)
                 (draft / "checksum").write_text(fingerprint_with_folds(prepared.fingerprint, draft))
                 shutil.rmtree(home, ignore_errors=True)
@@ -120,8 +123,19 @@ def prepare_synthetic(task: Task) -> tuple[Prepared, Path]:
     return prepared, home / "folds"
 
 
+def sample_table_of(task: Task, fingerprint: str) -> pd.DataFrame:
+    """That of the synthetic data if it has this fingerprint, or else the committed one."""
+    home = _synthetic_home(task)
+    return task.read_sample_table(home / "folds" if text_or_empty(home / "fingerprint") == fingerprint else FOLDS)
+
+
+def _synthetic_home(task: Task) -> Path:
+    return cache_folder() / f"synthetic-{_READER_REVISION}" / task.name
+
+
 def _synthetic_in(task: Task, home: Path) -> Prepared | None:
-    if not all((home / "folds" / f"{track.name}.csv").exists() for track in all_tracks(task.name)):
+    names = [task.sample_table, *(f"{track.name}.csv" for track in all_tracks(task.name))]
+    if not all((home / "folds" / name).exists() for name in names if name):
         return None
     fingerprint = text_or_empty(home / "fingerprint")
     is_intact = text_or_empty(home / "checksum") == fingerprint_with_folds(fingerprint, home)

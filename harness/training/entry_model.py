@@ -1,11 +1,16 @@
 """An entry, built at one point of its search space: all that turns samples into probabilities."""
 
+import inspect
+from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from harness.core.entries import read_declarations
 from harness.core.errors import some
 from harness.core.inputs import each, from_prepare, length
 from harness.core.interface import Array, Inputs
@@ -17,12 +22,21 @@ from harness.training.trainer import trainer_for
 
 
 class EntryModel:
-    """It holds no data, so it serves both a trial and a kept model."""
+    """It holds no data, so it serves both a trial and a kept model. The latter gives its `kept_weights`."""
 
     def __init__(
-        self, module: ModuleType, spec: TrialSpec, task: Task, classes: tuple[str, ...], engine: str = "fit"
+        self,
+        module: ModuleType,
+        spec: TrialSpec,
+        task: Task,
+        classes: tuple[str, ...],
+        engine: str = "fit",
+        weights: Mapping[str, Path] | None = None,
     ) -> None:
-        self.module, self.spec, self.task, self.info = module, spec, task, task.info(classes, spec.axes)
+        declarations = read_declarations(Path(inspect.getfile(module)).parent)
+        self.module, self.spec, self.task, self.uses = module, spec, task, declarations.uses
+        self.info = task.info(classes, spec.axes, declarations, weights)
+        _check_prepare(module, self.uses)
         hp = entry_code.HyperParameters(spec.hyperparameters)
         model, recipe = entry_code.build(module, hp, self.info)
         if unseen := sorted(hp.values.keys() - spec.hyperparameters.keys()):
@@ -38,11 +52,21 @@ class EntryModel:
         """One of the entry's optional functions, with `hp` and `task` filled in, or None."""
         return entry_code.hook(self.module, name, self.spec.hyperparameters, self.info)
 
-    def prepared(self, samples: Any) -> Inputs:
-        """The inputs before `preprocess`."""
-        if self.prepare:
-            return from_prepare(lambda rows: self.prepare(samples[rows]), len(samples))
-        return self.task.inputs(samples, self.spec.axes)
+    def prepared(self, samples: Any, meta: pd.DataFrame | None = None) -> Inputs:
+        """The inputs before `preprocess`.
+
+        `meta` has a line a sample, with `age` and `sex` as `harness.load` gives them. What it lacks is missing.
+        The entry gets only the columns that it `uses`, and no ids.
+        """
+        if not self.prepare:
+            return self.task.inputs(samples, self.spec.axes)
+        table = self.task.meta_for_entry(pd.DataFrame(index=range(len(samples))) if meta is None else meta)
+
+        def prepare(rows: slice) -> Any:
+            declared = {"meta": table[self.uses].iloc[rows].reset_index(drop=True)} if self.uses else {}
+            return self.prepare(samples[rows], **declared)
+
+        return from_prepare(prepare, len(samples))
 
     def preprocessed(self, inputs: Inputs) -> Inputs:
         return self.preprocess.apply(inputs) if self.preprocess else inputs
@@ -54,13 +78,24 @@ class EntryModel:
             output = self.own_predict(self.trainer.model, self.trainer.model_inputs(each(np.copy, inputs)))
         else:
             output = self.trainer.predict(inputs)
-        return _checked(output, length(inputs), len(self.info.classes))
+        return _checked(output, length(inputs), len(self.info.classes), len(self.info.outputs))
 
 
-def _checked(output: Any, samples: int, classes: int) -> Array:
+def _check_prepare(module: ModuleType, uses: list[str]) -> None:
+    parameters = inspect.signature(module.prepare).parameters if hasattr(module, "prepare") else {}
+    takes_meta = "meta" in list(parameters)[3:]
+    if uses and not takes_meta:
+        raise TypeError(f"entry.yaml uses {some(uses)}, so model.py must define prepare(samples, hp, task, meta).")
+    if takes_meta and not uses and parameters["meta"].default is inspect.Parameter.empty:
+        raise TypeError("prepare gets `meta` only if entry.yaml declares it, as in `uses: [age, sex]`.")
+
+
+def _checked(output: Any, samples: int, classes: int, outputs: int) -> Array:
     values = np.asarray(output, np.float32)
     if values.ndim == 1:
         values = values[:, None]
+    if values.shape == (samples, outputs):
+        values = values[:, :classes]
     if values.shape != (samples, classes):
         raise ValueError(f"Predictions have shape {values.shape}, not ({samples}, {classes}): one column a class.")
     values = np.where(np.isfinite(values), values, np.nan)

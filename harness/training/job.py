@@ -7,11 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
+import pandas as pd
+
+from harness.core.entries import read_declarations
 from harness.core.interface import Array
 from harness.data.splits import Split
 from harness.records.trial import LabelledIds, Trial, TrialSpec
 from harness.tasks import get_task
 from harness.tasks.base import Task
+from harness.tasks.declared import declared_data
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,9 @@ class Job:
     # The key of the shorter trial that this one goes on from.
     continues: str | None = None
     saves_model: bool = False
+    # What entry.yaml declares, by id: the columns that it uses, and the further targets of the training samples alone.
+    meta: pd.DataFrame | None = None
+    targets: pd.DataFrame | None = None
 
     @property
     def epochs_done(self) -> int:
@@ -73,7 +80,9 @@ class Job:
     def of(cls, spec: TrialSpec, entry_folder: Path, split: Split) -> Self:
         test_ids = split.held_out["test"].ids if "test" in split.held_out else []
         task, validation = get_task(spec.task), split.held_out.get("validation")
-        return cls(spec, entry_folder, task, split.classes, split.train, validation, test_ids, split.copies)
+        samples = split.classes, split.train, validation, test_ids, split.copies
+        meta, targets = declared_data(task, spec.data, split, read_declarations(entry_folder))
+        return cls(spec, entry_folder, task, *samples, meta=meta, targets=targets)
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from harness.training.entry_model import EntryModel
 from harness.training.independence import DEPENDENT_INPUTS, DEPENDENT_PREDICTIONS, compute_independently
 from harness.training.job import Job, Report, Shape, SharedClock
 from harness.training.trainer import Description, History, trainers
+from harness.training.undeclared import refusing_undeclared_weights
 
 
 def train(jobs: list[Job], width: int, stage: Stage, fallback: str | None, report: Report) -> None:
@@ -72,7 +73,8 @@ def find_mistake(job: Job) -> str | None:
 @contextmanager
 def open_trial(job: Job, engine: str = "fit", precision: str = FULL_PRECISION) -> Iterator["TrialContext"]:
     """Seeds everything and builds the model. The entry's hooks work only inside the block."""
-    with open_entry(job.entry_folder, job.spec) as module:
+    folder = job.entry_folder
+    with refusing_undeclared_weights(folder, job.spec.entry_source), open_entry(folder, job.spec) as module:
         yield TrialContext(job, module, engine, precision)
 
 
@@ -118,13 +120,16 @@ class TrialContext(EntryModel):
     @property
     def validates_by_predictions(self) -> bool:
         """Whether validation loss is the cross-entropy of `probabilities`, rather than the model's own loss."""
-        return self.own_predict is not None
+        return self.own_predict is not None or bool(self.info.targets)
 
     def training_data(self) -> tuple[Inputs, Array]:
+        """The labels have a column for each of `info.outputs`. Those of validation have only the classes."""
         inputs, labels = self._prepared(self.job.train.ids), _labels(self.job.train)
+        if self.job.targets is not None:
+            labels = np.hstack([labels, self.job.targets.loc[self.job.train.ids].to_numpy(np.float32)])
         if self.recipe.balance:
             inputs, labels = self.task.balance(inputs, labels, self.job.copies)
-        return self.preprocess.fit(inputs, labels) if self.preprocess else inputs, labels
+        return self.preprocess.fit(inputs, labels[:, : len(self.job.classes)]) if self.preprocess else inputs, labels
 
     def sample_weights(self, inputs: Inputs, labels: Array) -> Array | None:
         """How much each sample of `training_data` counts in the loss. None if they all count alike."""
@@ -224,7 +229,8 @@ class TrialContext(EntryModel):
 
     def _prepared(self, ids: list[str]) -> Inputs:
         prepared = Prepared(self.spec.task, self.spec.data)
-        return self.prepared(self.task.samples(prepared.arrays(), prepared.ids.get_indexer(pd.Index(ids))))
+        samples = self.task.samples(prepared.arrays(), prepared.ids.get_indexer(pd.Index(ids)))
+        return self.prepared(samples, None if self.job.meta is None else self.job.meta.loc[ids])
 
 
 def _labels(part: LabelledIds) -> Array:

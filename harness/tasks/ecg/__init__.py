@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,10 +12,13 @@ import pandas as pd
 from harness.core.errors import InputError
 from harness.core.interface import Array, Values
 from harness.data.reading import DataSource, SampleReader
-from harness.tasks.base import Task
+from harness.tasks.base import Task, Track
+from harness.tasks.ecg import overlap
 from harness.tasks.ecg.ptbxl import PtbxlReader, copies_in
 from harness.tasks.ecg.signals import LEADS, RATE_HZ, SHAPE
-from harness.tasks.ecg.tables import DATABASE, read_metadata, read_tables
+from harness.tasks.ecg.statements import CODES, statement_labels
+from harness.tasks.ecg.tables import DATABASE, OLDEST, read_metadata, read_records, read_tables
+from harness.tasks.ecg.tracks import TEST_FOLD, VALIDATION_FOLD
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,6 +40,9 @@ class EcgTask(Task):
         "  Goldberger et al. (2000), PhysioBank, PhysioToolkit, and PhysioNet, Circulation 101(23):e215"
     )
     fingerprint = "434f0d902dddc235ae4f1072e0ad5435"
+    sample_table = "ecg-records.csv"
+    usable = ("age", "sex")
+    targets = MappingProxyType({"statements": tuple(f"statement:{code}" for code in CODES)})
 
     def synthesize(self, source: Path) -> pd.DataFrame:
         from harness.tasks.ecg.synthetic import write_records
@@ -80,6 +87,19 @@ class EcgTask(Task):
         for folder in (folder for source in sources for folder in copies_in(source)):
             return [folder / DATABASE]
         raise InputError(f"Age and sex are read from {DATABASE}. Give `data` the folder that holds {self.folder}/.")
+
+    def make_sample_table(self, source: Path, catalogue: pd.DataFrame) -> pd.DataFrame:
+        return read_records(source)
+
+    def meta_for_entry(self, table: pd.DataFrame) -> pd.DataFrame:
+        meta = super().meta_for_entry(table)
+        return meta.assign(age=meta["age"].astype(float).clip(upper=OLDEST), sex=meta["sex"].astype(str))
+
+    def target_labels(self, target: str, table: pd.DataFrame) -> Array:
+        return statement_labels(table["statements"])
+
+    def includes_held_out(self, data_set: str, track: Track) -> bool:
+        return overlap.includes_any(data_set, {TEST_FOLD, *([VALIDATION_FOLD] if track.scored == "validation" else [])})
 
     def input_shape(self, axes: Values) -> tuple[int, ...]:
         return SHAPE

@@ -9,6 +9,7 @@ from harness.data.splits import SearchFold, Split
 from harness.tasks.base import Track
 
 CLASSES = ("NORM", "STTC", "CD", "MI", "HYP")
+VALIDATION_FOLD, TEST_FOLD = 9, 10
 _METRICS = (
     "AUC is the macro AUROC. MLCM F1 is the paper's macro average from the multi-label confusion matrix; "
     "macro F1 is the usual mean of each class's F1."
@@ -22,7 +23,8 @@ def _draw_folds(catalogue: pd.DataFrame, least_likelihood: int) -> pd.DataFrame:
 
 
 def _official_splits(folds: pd.DataFrame, classes: tuple[str, ...]) -> list[SearchFold]:
-    split = Split.of("official", folds, classes, {"validation": folds["fold"] == 9, "test": folds["fold"] == 10})
+    validation, test = folds["fold"] == VALIDATION_FOLD, folds["fold"] == TEST_FOLD
+    split = Split.of("official", folds, classes, {"validation": validation, "test": test})
     return [SearchFold(split, [split])]
 
 

@@ -1,5 +1,6 @@
 """Lung nodule malignancy on LIDC-IDRI."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -11,7 +12,7 @@ import pandas as pd
 
 from harness.core.interface import Array, Inputs, Nodule, Values
 from harness.data.reading import DataSource, SampleReader, Uri
-from harness.tasks.base import Exported, Task
+from harness.tasks.base import Exported, Task, Track
 from harness.tasks.lung.volumes import SIDE, STRATEGIES, chosen_slices, volume, with_rotations
 
 if TYPE_CHECKING:
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
     from harness.data.downloads import Downloads
 
 _DEPTH_DRAWN = 5
+# A label says whether the rating reaches each of these, so the labels add up to the rating less 1.
+_RATINGS = (2, 3, 4, 5)
+# LIDC-IDRI, and the data sets that are made of it. LUNA25 has other scans.
+_WITH_LIDC = r"lidc|idri\b|lung image database|image database resource|\bluna(?![a-z]| ?(20)?25)|(nodule|med) ?mnist"
 
 
 class LungTask(Task):
@@ -36,6 +41,8 @@ class LungTask(Task):
     )
     axes = MappingProxyType({"strategy": STRATEGIES, "slices": (5, 6, 7)})
     fingerprint = "e4764b3442b19461f8e1c26382f6d7ce"
+    sample_table = "lung-cohort.csv"
+    targets = MappingProxyType({"rating": tuple(f"rating>={rating}" for rating in _RATINGS)})
 
     def synthesize(self, source: Path) -> pd.DataFrame:
         from harness.tasks.lung.synthetic import write_scans
@@ -90,6 +97,13 @@ class LungTask(Task):
     def metadata(self, ids: "pd.Index[str]", arrays: Mapping[str, Array], sources: Sequence[Path]) -> pd.DataFrame:
         spacing, thickness = arrays["voxel_mm"].T
         return pd.DataFrame({"slices": arrays["counts"], "pixel_spacing": spacing, "slice_thickness": thickness}, ids)
+
+    def target_labels(self, target: str, table: pd.DataFrame) -> Array:
+        return table[["malignancy"]].to_numpy() >= _RATINGS
+
+    def includes_held_out(self, data_set: str, track: Track) -> bool:
+        """Every nodule is tested in some fold, so any part of LIDC-IDRI counts."""
+        return bool(re.search(_WITH_LIDC, re.sub(r"[\W_]+", " ", data_set.casefold())))
 
     def input_shape(self, axes: Values) -> tuple[int, ...]:
         return (SIDE, SIDE, int(axes["slices"]), 1)

@@ -1,0 +1,128 @@
+"""An entry's pretrained weights: in the cache, where they are fetched to, or in a kept model's folder."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness import __version__
+from harness.core.declarations import Declarations, WeightsFile
+from harness.core.entries import read_declarations
+from harness.core.errors import InputError
+from harness.core.files import atomic_file, cache_folder, is_offline
+from harness.core.units import size_of
+
+if TYPE_CHECKING:
+    import requests
+
+WEIGHTS = "weights"
+MOST_BYTES = 2 * 10**9
+_HUGGING_FACE = "https://huggingface.co"
+_TIMEOUT_SECONDS = (15, 60)
+_RETRIES = 3
+
+log = logging.getLogger(__name__)
+
+
+class _DownloadError(Exception):
+    pass
+
+
+def path_of(file: WeightsFile, home: Path | None = None) -> Path:
+    """Where it belongs in a kept model's folder, or else in the cache."""
+    return (home or cache_folder()) / WEIGHTS / file.sha256 / file.name
+
+
+def cached_weights(declarations: Declarations) -> dict[str, Path]:
+    """By their names in entry.yaml. `fetch_weights` puts them there."""
+    return {name: path_of(file) for name, file in declarations.weights.items()}
+
+
+def weight_files(entry_folder: Path) -> dict[str, Path]:
+    """The files that a kept model of this entry needs, by the path that each must have within its folder."""
+    paths = cached_weights(read_declarations(entry_folder)).values()
+    return {path.relative_to(cache_folder()).as_posix(): path for path in paths}
+
+
+def kept_weights(entry_folder: Path, model_folder: Path) -> dict[str, Path]:
+    """The `weights` of an `EntryModel` that is rebuilt from a kept model's folder. Each file is checked."""
+    paths = {}
+    for name, file in read_declarations(entry_folder).weights.items():
+        paths[name] = path_of(file, model_folder.absolute())
+        if fault := _fault(paths[name], file):
+            raise InputError(f"{fault}. Copy the model's folder again, or download {_address(file)} to that place.")
+    return paths
+
+
+def fetch_weights(entry: str, declarations: Declarations) -> None:
+    """Downloads the files that the cache lacks, or has with another checksum."""
+    for file in declarations.weights.values():
+        if fault := _fault(path := path_of(file), file):
+            try:
+                if is_offline():
+                    raise _DownloadError("nothing is downloaded while HARNESS_OFFLINE is set")
+                _download(file, path)
+            except _DownloadError as error:
+                raise InputError(
+                    f"{entry} needs pretrained weights, and {fault}. They cannot be fetched: {error}. "
+                    f"Try again, or download {_address(file)} elsewhere and copy it to that place."
+                ) from error
+
+
+def _fault(path: Path, file: WeightsFile) -> str | None:
+    if not path.is_file():
+        return f"there is no {path}"
+    stat = path.stat()
+    found = _sha256(path, stat.st_size, stat.st_ctime_ns)
+    return None if found == file.sha256 else f"{path} has the SHA-256 {found}, not the declared one"
+
+
+@lru_cache
+def _sha256(path: Path, *version: int) -> str:
+    """Every experiment of an entry asks, so a file is hashed again only once it has changed."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _address(file: WeightsFile) -> str:
+    hub = (os.environ.get("HF_ENDPOINT") or _HUGGING_FACE).rstrip("/")
+    return file.url or f"{hub}/{file.huggingface}/resolve/{file.revision or 'main'}/{file.file}"
+
+
+def _download(file: WeightsFile, path: Path) -> None:
+    import requests
+    from urllib3.util import Retry
+
+    headers = {"User-Agent": f"clinical-harness/{__version__}"}
+    if file.huggingface and (token := os.environ.get("HF_TOKEN")):
+        headers["Authorization"] = f"Bearer {token}"  # requests drops it on a redirect to another host.
+    busy = (429, 500, 502, 503, 504)
+    retry = Retry(_RETRIES, backoff_factor=0.5, status_forcelist=busy, raise_on_status=False)
+    log.info("Downloading %s to %s.", file.name, path.parent)
+    with requests.Session() as session, atomic_file(path) as draft:
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
+        found = hashlib.sha256()
+        try:
+            with session.get(_address(file), headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
+                for piece in _pieces(response):
+                    found.update(piece)
+                    draft.write(piece)
+        except requests.RequestException as error:
+            raise _DownloadError(f"the connection failed ({type(error).__name__})") from error
+        if found.hexdigest() != file.sha256:
+            raise _DownloadError(f"the server's file has the SHA-256 {found.hexdigest()}, not the one in entry.yaml")
+
+
+def _pieces(response: "requests.Response") -> Iterator[bytes]:
+    if not response.ok:
+        raise _DownloadError(f"HTTP {response.status_code} {response.reason}")
+    announced, received = response.headers.get("Content-Length", ""), 0
+    for piece in response.iter_content(2**20):
+        received += len(piece)
+        if max(received, int(announced) if announced.isdecimal() else 0) > MOST_BYTES:
+            raise _DownloadError(f"the file exceeds the limit of {size_of(MOST_BYTES)} for a download")
+        yield piece
