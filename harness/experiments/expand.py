@@ -141,7 +141,12 @@ class Entries:
         self.loaded: dict[str, Entry] = {}
 
     def names(self, given: Sequence[str]) -> list[str]:
-        return [self.get(name).name for item in given for name in (self.folders if item == "all" else [item])]
+        return [self.get(name).name for item in given for name in (self._all() if item == "all" else [item])]
+
+    def _all(self) -> list[str]:
+        """Built-in pretrained entries run only where they are named, as they need a download."""
+        built_in = entry_folders(BENCHMARKS)
+        return [name for name in self.folders if not (name in built_in and self.get(name).card.weights)]
 
     def by_own_name(self, rule: Values) -> Values:
         return rule | {"entry": self.get(str(rule["entry"])).name} if "entry" in rule else rule
@@ -156,8 +161,10 @@ class Entries:
                 raise InputError(unknown("entry", name, self.folders))
             entry = load_entry(folder)
             with located(f"{folder / 'entry.yaml'}: tasks: "):
-                for task in entry.card.tasks:
-                    get_task(task)
+                tasks = list(map(get_task, entry.card.tasks))
+            with located(f"{folder / 'entry.yaml'}: "):
+                for task in tasks:
+                    task.check_declarations(entry.card)
             namesake = self.folders.get(entry.name) or self.loaded.get(entry.name, entry).folder
             if namesake.absolute() != entry.folder and load_entry(namesake).source != entry.source:
                 raise InputError(f"{folder / 'entry.yaml'}: name: '{entry.name}' is taken by {namesake}. Rename it.")

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from harness import __version__
 from harness.core.entries import Entry
 from harness.core.errors import CallFailedError, InputError, unknown
 from harness.core.files import BENCHMARKS, cache_folder, cache_get, cache_put, digest
+from harness.data.weights import fetch_weights
 from harness.experiments.expand import expand, read_matrix
 from harness.experiments.study import EntryProfile, most_points
 from harness.records.experiment import Experiment
@@ -28,7 +28,11 @@ Caller = Callable[..., Any]
 
 
 def profile_entry(experiment: Experiment, entry: Entry, call: Caller, engine: Engine) -> EntryProfile:
-    """Builds the entry, unless its profile is shipped or cached, and narrows its space as the experiment asks."""
+    """Builds the entry, unless its profile is shipped or cached, and narrows its space as the experiment asks.
+
+    Whatever trains an entry profiles it first, so its pretrained weights are fetched here.
+    """
+    fetch_weights(entry.name, entry.card)
     source, log, overrides = _source(experiment, entry), build_log(experiment), experiment.hyperparameters
 
     def backend() -> str:
@@ -87,7 +91,7 @@ def built_in_profiles(call: Caller) -> str:
 
 def _source(experiment: Experiment, entry: Entry) -> ConfiguredEntry:
     track = get_track(experiment.track)
-    info = get_task(track.task).info(track.classes, experiment.axes)
+    info = get_task(track.task).info(track.classes, experiment.axes, entry.card)
     return ConfiguredEntry(entry.folder, experiment.entry_source, info, experiment.hyperparameters)
 
 
@@ -96,7 +100,7 @@ def _build(source: ConfiguredEntry, call: Caller, backend: str, log: Path) -> di
 
 
 def _profile_key(source: ConfiguredEntry) -> str:
-    return digest(__version__, _REVISION, source.entry_source, asdict(source.task), source.overrides)
+    return digest(__version__, _REVISION, *source.identity)
 
 
 @cache

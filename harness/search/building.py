@@ -30,6 +30,7 @@ from harness.search.space import (
 )
 from harness.training import entry_code
 from harness.training.trainer import trainer_for
+from harness.training.undeclared import refusing_undeclared_weights
 
 # Random points at which to look for a name or value of the matrix before it is called unknown.
 _MOST_RANDOM_BUILDS = 300
@@ -51,7 +52,7 @@ class _Tree:
 class Builder:
     def __init__(self, source: ConfiguredEntry, module: ModuleType) -> None:
         self._source, self._module = source, module
-        self._tree = _tree(digest(source.entry_source, asdict(source.task), source.overrides))
+        self._tree = _tree(digest(*source.identity))
 
     @property
     def declared(self) -> list[Dimension]:
@@ -164,7 +165,8 @@ def profile(source: ConfiguredEntry) -> dict[str, Any]:
     first: Values = {name: values[0] for name, values in source.overrides.items()}
     points: list[tuple[Values, _Size | None, str]] = [(first, None, "")]
     effects = []
-    with entry_code.loaded(source.folder, source.entry_source) as module:
+    entry = source.folder, source.entry_source
+    with refusing_undeclared_weights(*entry), entry_code.loaded(*entry) as module:
         for point, other_size, changed in points:
             hp, size = entry_code.HyperParameters(point), None
             try:
