@@ -89,16 +89,15 @@ class Scheduler:
         `on_trial` gets each trial as it ends, and `on_progress` the share of a job's steps that is done.
         `on_model` gets the model of a job that `saves_model`, before `on_trial` gets its trial.
         """
-        stages, trials = self._engine_for(jobs[0].entry_folder).stages(widest_kernel), dict[str, Trial]()
+        engine = self._engine_for(jobs[0].entry_folder)
+        stages, trials = engine.stages(widest_kernel), dict[str, Trial]()
 
         def collect(trial: Trial) -> None:
             on_trial(trial)
             trials[trial.spec.key] = trial
 
         attempts = [
-            _Attempt(
-                group, width, stages, self._engine.fallback, next(self._priorities), collect, on_progress, on_model
-            )
+            _Attempt(group, width, stages, engine.fallback, next(self._priorities), collect, on_progress, on_model)
             for group, width in self._groups(jobs, stages)
         ]
         running, ended = dict[Future[Any], _Attempt](), SimpleQueue[Future[Any]]()
