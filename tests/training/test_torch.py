@@ -127,11 +127,13 @@ def test_it_trains_as_a_hand_written_loop_does(job, torch, schedule, by_batch):
 
 
 def test_a_recipe_means_what_it_means_for_keras(job):
-    recipe = "40, 1000, 'sgd', 2.0, patience=5, restore_best=True, plateau=Plateau(0.7, 2, 1.1)"
+    recipe = "40, 1000, 'sgd', 0.1, patience=5, restore_best=True, plateau=Plateau(0.7, 2, 0.055)"
+    # Wrong labels in some epochs make the validation loss fall and rise.
+    flips = "def augment(x, y, rng, hp, task):\n    return x, (1 - y if rng.random() < 0.4 else y)\n"
     zeroed = "def zeroed(layer):\n    nn.init.zeros_(layer.weight), nn.init.zeros_(layer.bias)\n    return layer\n"
     dense = "keras.Sequential([keras.Input((3,)), keras.layers.Dense(1, 'sigmoid', kernel_initializer='zeros')])"
-    ours, _ = train(job(code(recipe, "zeroed(nn.Linear(3, 1))", zeroed)))
-    theirs, _ = train(job(code(recipe, dense, "import keras"), name="keras"))
+    ours, _ = train(job(code(recipe, "zeroed(nn.Linear(3, 1))", flips + zeroed)))
+    theirs, _ = train(job(code(recipe, dense, flips + "import keras"), name="keras"))
     assert theirs.epochs < 40 and len(set(theirs.history["learning_rate"])) == 3
     assert ours.history == {name: pytest.approx(values, rel=1e-3) for name, values in theirs.history.items()}
     assert predictions(ours) == pytest.approx(predictions(theirs), abs=1e-4)
@@ -174,14 +176,14 @@ def test_a_diverged_loss_ends_the_trial(job):
     ],
 )
 def test_a_paused_trial_goes_on_bit_for_bit(job, tmp_path, settings):
-    source = code(f"9, 16, patience=9, restore_best=True, {settings}", NETWORK, NOISE)
-    straight, [last] = train(replace(job(source), pauses=True))
+    source = code(f"10, 16, patience=9, restore_best=True, {settings}", NETWORK, NOISE)
+    straight, [last] = train(replace(job(source, max_epochs=9), pauses=True))
     resume, stored = None, Checkpoints(tmp_path)
-    for epochs in (1, 4, None):
+    for epochs in (1, 4, 9):
         made = job(source, max_epochs=epochs)
         trial, [checkpoint] = train(replace(made, pauses=True, resume=resume))
         stored.save(checkpoint, "torch")
-        resume = stored.attach(made, "torch").resume
+        resume = stored.attach(replace(job(source), continues=made.spec.key), "torch").resume
     assert (trial.history, trial.predictions) == (straight.history, straight.predictions)
     assert json.dumps(resume.notes) == json.dumps(last.notes)
     assert resume.arrays.keys() == last.arrays.keys()
