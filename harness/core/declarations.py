@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from harness.core.documents import ONE_AS_LIST, Document, Name, OneOrMore
 
+DECLARE_WEIGHTS = "Declare pretrained weights under `weights` in entry.yaml, and load them from `task.weights`."
 _PART = r"\w[\w.+-]{0,199}"
 
 
@@ -66,7 +67,7 @@ class Declarations(Document):
     @property
     def identity(self) -> dict[str, Any]:
         """What counts in the source's hash, which is nothing if nothing is declared. Weights may change address."""
-        weights = {name: [file.sha256, sorted(file.trained_on)] for name, file in self.weights.items()}
+        weights = {name: [file.name, file.sha256, sorted(file.trained_on)] for name, file in self.weights.items()}
         declared = {"uses": self.uses, "targets": self.targets, "weights": weights}
         return {key: value for key, value in declared.items() if value}
 

@@ -52,7 +52,7 @@ def kept_weights(entry_folder: Path, model_folder: Path) -> dict[str, Path]:
     paths = {}
     for name, file in read_declarations(entry_folder).weights.items():
         paths[name] = path_of(file, model_folder.absolute())
-        if fault := _fault(paths[name], file):
+        if fault := fault_of(paths[name], file):
             raise InputError(f"{fault}. Copy the model's folder again, or download {_address(file)} to that place.")
     return paths
 
@@ -60,7 +60,7 @@ def kept_weights(entry_folder: Path, model_folder: Path) -> dict[str, Path]:
 def fetch_weights(entry: str, declarations: Declarations) -> None:
     """Downloads the files that the cache lacks, or has with another checksum."""
     for file in declarations.weights.values():
-        if fault := _fault(path := path_of(file), file):
+        if fault := fault_of(path := path_of(file), file):
             try:
                 if is_offline():
                     raise _DownloadError("nothing is downloaded while HARNESS_OFFLINE is set")
@@ -72,7 +72,7 @@ def fetch_weights(entry: str, declarations: Declarations) -> None:
                 ) from error
 
 
-def _fault(path: Path, file: WeightsFile) -> str | None:
+def fault_of(path: Path, file: WeightsFile) -> str | None:
     if not path.is_file():
         return f"there is no {path}"
     stat = path.stat()

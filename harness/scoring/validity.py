@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from harness.bundle import OUTSIDE, Result
+from harness.core.declarations import DECLARE_WEIGHTS
 from harness.core.entries import Source, SourceFacts
 from harness.core.errors import some
 from harness.data.splits import SearchFold, splits_by_name
@@ -28,6 +29,9 @@ class Caveat:
     note: str
     # The rule that is broken, which fails `verify`. A run that is only labelled, such as a shortened one, has none.
     problem: str | None = None
+
+
+MISDECLARED = Caveat("altered declarations", "Its declarations are not those of the entry that made it.")
 
 
 @dataclass(frozen=True)
@@ -57,13 +61,20 @@ def check_candidates(candidates: Sequence[Candidate]) -> list[list[Caveat]]:
     found = [list(run_caveats(candidate.experiment, candidate.data)) for candidate in candidates]
     for candidate, caveats in zip(candidates, found, strict=True):
         if get_track(candidate.experiment.track).ranked:
-            caveats += [*_over_budget(trials[candidate.budget_key].values()), *shipped_weights(candidate.facts)]
+            caveats += [*_over_budget(trials[candidate.budget_key].values()), *undeclared_weights(candidate.facts)]
     return found
 
 
-def shipped_weights(facts: SourceFacts | None) -> Iterator[Caveat]:
+def undeclared_weights(facts: SourceFacts | None) -> Iterator[Caveat]:
+    """What an entry's files show. A trial that goes on to read such weights fails by itself."""
+    # An entry that declares weights may hand them to a library through such a call.
+    if facts and facts.pretrained_calls and not facts.declarations.weights:
+        yield Caveat(
+            "undeclared weights",
+            f"It asks for undeclared pretrained weights, with {some(facts.pretrained_calls)}. {DECLARE_WEIGHTS}",
+        )
     if facts and facts.weight_files:
-        advice = "An entry learns from the training data alone: remove them."
+        advice = f"Remove them. {DECLARE_WEIGHTS}"
         yield Caveat("ships weights or data", f"It ships weights or data ({some(facts.weight_files)}). {advice}")
     elif facts and facts.size > MOST_SOURCE_BYTES:
         too_large = f"files exceed {MOST_SOURCE_BYTES // 1000} kB"
@@ -117,7 +128,7 @@ def check_results(
             scored.problems.append(f"It has no score: {scored.result.error}")
         else:
             caveats = [*checked[scored], *_inconsistencies(scored)]
-        caveats = list(dict.fromkeys([*caveats, *_staleness(scored, sources)]))
+        caveats = list(dict.fromkeys([*caveats, *_against_source(scored, sources.get(scored.experiment.entry))]))
         scored.caveats += [caveat.note for caveat in caveats]
         scored.problems += [caveat.problem for caveat in caveats if caveat.problem]
     return found
@@ -130,9 +141,12 @@ def _candidate(scored: ScoredResult, sources: Mapping[str, Source]) -> Candidate
     return Candidate(experiment, scored.result.data, scored.variant, scored.search_trials, facts)
 
 
-def _staleness(scored: ScoredResult, sources: Mapping[str, Source]) -> Iterator[Caveat]:
-    if (source := sources.get(scored.experiment.entry)) and source.hash != scored.experiment.entry_source:
+def _against_source(scored: ScoredResult, source: Source | None) -> Iterator[Caveat]:
+    """Where it differs from what today's code would give."""
+    if source and source.hash != scored.experiment.entry_source:
         yield Caveat("the entry has changed since")
+    elif source and source.declarations.identity != scored.result.declarations.identity:
+        yield MISDECLARED
     if any(trial.outdated for trial in scored.trials):
         yield Caveat("training has changed since")
 

@@ -17,7 +17,7 @@ from harness.experiments.profiles import build_log, profile_entry
 from harness.records.experiment import Limits
 from harness.records.trial import Trial
 from harness.scoring.conflicts import agree
-from harness.scoring.validity import shipped_weights
+from harness.scoring.validity import undeclared_weights
 from harness.submissions.outside import plain_experiment
 from harness.tasks import get_task, main_track
 from harness.tasks.base import Task
@@ -36,7 +36,7 @@ class CheckReport:
 
 def check_entry(entry: Entry) -> CheckReport:
     """Builds the entry for each of its tasks, and trains it twice on a few synthetic samples."""
-    found = CheckReport([caveat.problem for caveat in shipped_weights(entry.facts) if caveat.problem])
+    found = CheckReport([caveat.problem for caveat in undeclared_weights(entry.facts) if caveat.problem])
     for task in [get_task(name) for name in entry.card.tasks]:
         if problem := _first_problem(entry, task, found.notes):
             found.problems.append(f"{task.name}: {problem}")

@@ -1,6 +1,7 @@
 """Verifies results: scores their predictions against the fixed folds, and may train their winners again."""
 
 import logging
+import re
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -8,8 +9,10 @@ from pathlib import Path
 
 from harness.bundle import OUTSIDE, Result
 from harness.core.entries import entry_folders, load_entry
+from harness.core.errors import InputError
 from harness.core.files import cache_folder
 from harness.data.splits import SearchFold, splits_by_name
+from harness.data.weights import fetch_weights
 from harness.execution.scheduler import train_uncached
 from harness.execution.workers import Workers
 from harness.experiments.data import TrackData, track_opener
@@ -18,11 +21,13 @@ from harness.records.store import DamagedRecordError, read_record
 from harness.scoring.merging import in_order
 from harness.scoring.repeats import Repeat, join_repeats, repeats_in
 from harness.scoring.results import ScoredResult, require_track_classes
-from harness.scoring.validity import check_results
+from harness.scoring.validity import MISDECLARED, check_results
 from harness.submissions.verifications import Status, Verification
 from harness.tasks import get_task
 from harness.training.engines import NO_GPU, choose_engine
 from harness.training.job import Job
+
+_LACKS_A_PACKAGE = re.compile("ModuleNotFoundError|pip install")
 
 log = logging.getLogger(__name__)
 
@@ -100,6 +105,13 @@ class Verifier:
         if entry is None or experiment.entry_source not in (entry.source, entry.facts.bytes_hash):
             place = self.home / "entries" / experiment.entry
             return [f"{place} does not hold the code that made it. Give --in the folder that does."]
+        if entry.card.identity != scored.result.declarations.identity:
+            report.attempted = True
+            return [str(MISDECLARED.problem)]
+        try:
+            fetch_weights(entry.name, entry.card)
+        except InputError as error:  # The other results may need no download.
+            return [str(error)]
         if self._data_of[experiment.synthetic](scored.track).fingerprint != scored.result.data:
             return ["It cannot be trained again on the data here. Give --data the whole data set."]
         log.info("Training %s again, with seed %d.", experiment.id, experiment.seed)
@@ -111,6 +123,7 @@ class Verifier:
         jobs = [Job.of(spec, entry.folder, splits_by_name(search_folds)[spec.split]) for spec in specs]
         trials = train_uncached(jobs, engine, profile.widest_kernel, logs)
         if errors := [trial.error for trial in trials if trial.error]:
+            report.attempted = not _LACKS_A_PACKAGE.search(errors[0])
             return [f"Training it again failed. {errors[0]} See {logs}."]
         repeat = report.retraining = Repeat.of(scored, scored.scored_on(trials))
         report.retrained = round(repeat.value, 6)

@@ -14,13 +14,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from harness.core.declarations import DECLARE_WEIGHTS
 from harness.core.entries import WEIGHT_SUFFIXES, unchanged_source
 from harness.core.errors import BrokenRuleError
 from harness.core.files import cache_folder
 from harness.core.imports import is_local
 from harness.data.weights import WEIGHTS, cached_weights
 
-_FIX = "Declare pretrained weights under `weights` in entry.yaml, and load them from `task.weights`."
 # Installed packages keep tables of constants in these.
 _GENERAL_SUFFIXES = {".bin", ".npy", ".npz", ".pickle", ".pkl"}
 # A file's time can lag the clock by a tick of the kernel.
@@ -64,14 +64,12 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         name, _, flags = arguments
         is_read = isinstance(name, str | bytes | os.PathLike) and not flags & (os.O_WRONLY | os.O_TRUNC)
         if is_read and _watches[-1].is_undeclared(path := Path(os.fsdecode(name))):
-            raise BrokenRuleError(f"It reads undeclared weights or data, {path.name}. {_FIX}")
+            raise BrokenRuleError(f"It reads undeclared weights or data, {path.name}. {DECLARE_WEIGHTS}")
     elif event in ("socket.getaddrinfo", "socket.connect") and _watches:
         # A name's look-up comes first, and may be all that an offline machine gets to. Local sockets have no port.
         address = arguments[:2] if event == "socket.getaddrinfo" else arguments[1]
         if isinstance(address, tuple) and address[1]:
-            raise BrokenRuleError(
-                f"It connects to {address[0]}, as for undeclared weights, but must stay offline. {_FIX}"
-            )
+            raise BrokenRuleError(f"It connects to {address[0]}, but training must stay offline. {DECLARE_WEIGHTS}")
 
 
 @cache
