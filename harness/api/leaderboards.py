@@ -39,10 +39,11 @@ if TYPE_CHECKING:
 
 # Beside benchmarks/, both in a checkout and in a wheel.
 _PUBLISHED = BENCHMARKS.parent / "leaderboard"
-_LEADING_COLUMNS = ["id", "track", "entry", "rank", "metric", "value", "low", "high", "test_value"]
+_LEADING_COLUMNS = ["id", "track", "entry", "division", "rank", "metric", "value", "low", "high", "test_value"]
 _LAST_COLUMNS = [
     *("seeds", "seed_deviation", "parameters", "hyperparameters", "search", "budget", "seconds", "devices", "dtype"),
     *("verification", "repeats", "repeats_agreeing", "caveats", "error", "credit", "description"),
+    *("uses", "targets", "pretrained_on", "test_set_in"),
 ]
 
 log = logging.getLogger(__name__)
@@ -68,9 +69,11 @@ class Results:
         """The leaderboard's tables.
 
         Returns:
-            One line a row, best first on each track. `value` is the mean of the track's `metric` over folds and seeds,
-            `low` and `high` are its 95% interval, and each other metric has a column. A row that has `caveats` has
-            neither an interval nor a `rank`. `repeats` and `repeats_agreeing` are counts.
+            One line a row, best first in each track's `division`, "scratch" or "pretrained". `value` is the mean of
+            the track's `metric` over folds and seeds, `low` and `high` are its 95% interval, and each other metric has
+            a column. `rank` is within the division. A row that has `caveats` has neither an interval nor a rank.
+            `repeats` and `repeats_agreeing` are counts. `uses`, `targets` and `pretrained_on` are as the entry declares
+            them, and `test_set_in` has those of its pretraining data sets that include the track's test set.
 
         Examples:
             >>> rows = harness.results("leaderboard").rows()

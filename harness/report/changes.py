@@ -11,7 +11,7 @@ from harness.core.files import digest
 from harness.metrics.bootstrap import Interval
 from harness.metrics.scores import metric_name, track_metric
 from harness.report.folder import results_in
-from harness.report.rows import ScoredRow, scored_rows
+from harness.report.rows import ScoredRow, division_of, scored_rows
 from harness.scoring.merging import merge
 from harness.scoring.repeats import Repeat, join_repeats, repeat_key, repeats_of, summaries
 from harness.scoring.results import ScoredResult, source_aliases
@@ -192,10 +192,10 @@ def _settings(scored: ScoredResult) -> str:
 
 
 def _scope(scored: ScoredResult) -> str:
-    """Equal for one entry's results on the same data and with the same limits. No others are compared."""
+    """Equal for one entry's results with the same division, data and limits. No others are compared."""
     experiment = scored.experiment
-    limits = experiment.limits.model_dump()
-    return digest(experiment.track, experiment.entry, scored.result.data, experiment.synthetic, limits)
+    limits, division = experiment.limits.model_dump(), division_of(scored.result)
+    return digest(experiment.track, experiment.entry, division, scored.result.data, experiment.synthetic, limits)
 
 
 def _row_key(scored: ScoredResult) -> str:

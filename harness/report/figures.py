@@ -61,7 +61,7 @@ def track_figures(track: Track, rows: Sequence[ScoredRow]) -> Iterator[FigureSpe
     band = f"The band is one standard deviation between {'classes' if multi_label else 'folds'}."
     yield figure("roc", shown[:_MOST_CURVES], f"Mean ROC of the best entries. {band}")
     if multi_label:
-        caption = f"Multi-label confusion matrix (MLCM) of {text(shown[0].row.name)}, with its first seed."
+        caption = f"Multi-label confusion matrix (MLCM) of {text(shown[0].row.label)}, with its first seed."
         yield figure("mlcm", shown[0], caption)
     if searched := [scored for scored in shown if any(seed.result.search for seed in scored.seeds)]:
         objective = metric_name(track.name, track.objective)

@@ -1,12 +1,13 @@
 """The leaderboard's README: who leads and what reproduced, and then the top of each track."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from harness.metrics.scores import metric_name
 from harness.report.claims_page import claim_line, tally, verdict
 from harness.report.leaderboard import Leaderboard
 from harness.report.markdown import Line, bullets, number, point, span, table, text
-from harness.report.rows import Row
+from harness.report.rows import DIVISIONS, Row
 from harness.report.track_page import heading, lead, rank_line, remarks, row_tables, rules
 from harness.scoring.unfinished import Unfinished
 from harness.tasks import all_tracks, get_track
@@ -27,17 +28,19 @@ def front_page(board: Leaderboard, unfinished: Sequence[Unfinished]) -> Iterator
         yield "No experiment has finished, so there is no score yet."
     if board.conflicts:
         yield "**Some results [conflict](#conflicts), and need a look.**"
-    ranked = ([row for row in board.rows_on(track.name) if row.rank] for track in all_tracks())
-    if leaders := [_leader_line(rows) for rows in ranked if rows]:
-        yield from ("## Who leads", table(leaders))
+    for division, title in zip(DIVISIONS, ("## Who leads", "## Who leads with pretrained weights"), strict=True):
+        ranked = [row for row in board.rows if row.rank and row.division == division]
+        if leaders := [_leader_line(list(rows)) for _, rows in groupby(ranked, lambda row: row.track)]:
+            yield from (title, table(leaders))
     if not all(row.synthetic for row in board.rows) or any(claim.measured is not None for claim in board.claims):
         yield from _headlines(board)
         yield from _conclusions(board)
     for track in sorted(all_tracks(), key=lambda track: not track.ranked):
         if rows := board.rows_on(track.name):
             yield from (f"## Track `{track.name}`", rules(track))
-            yield from row_tables(rows[:_TOP], rank_line)
-            rest = f"{len(rows) - _TOP} more, and all" if len(rows) > _TOP else "All"
+            top = [row for name in DIVISIONS for row in [row for row in rows if row.division == name][:_TOP]]
+            yield from row_tables(top, rank_line)
+            rest = f"{len(rows) - len(top)} more, and all" if len(rows) > len(top) else "All"
             yield f"[{rest} metrics, costs and figures, with a key to the columns]({track.name}.md)."
     if unfinished:
         yield "## Not finished"

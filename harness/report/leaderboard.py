@@ -11,7 +11,7 @@ from harness.metrics.bootstrap import Interval
 from harness.metrics.scores import track_metric
 from harness.replication.claims import Claim, claims
 from harness.replication.matching import Reproduction, match_runs, reproduction
-from harness.report.rows import Row, ScoredRow, track_rows
+from harness.report.rows import Row, ScoredRow, division_of, track_rows
 from harness.scoring.conflicts import Conflict, mark_conflicts
 from harness.scoring.repeats import join_repeats, repeats_in
 from harness.scoring.results import ScoredResult
@@ -73,7 +73,8 @@ def make_leaderboard(
         board.rows.extend(scored.row for scored in by_track[track.name])
         if about := publication(track.name):
             # An unfinished experiment has no row, but a published row that it has finished is judged.
-            matched = match_runs(track, about, on_track + [scored for scored in partial if scored.track is track])
+            runs = on_track + [scored for scored in partial if scored.track is track]
+            matched = match_runs(track, about, [scored for scored in runs if division_of(scored.result) == "scratch"])
             board.claims.extend(claims(track, about, matched))
             board.reproductions[track.name] = reproduction(track, about, matched)
     board.findings.extend(_open_questions(by_track))
@@ -81,7 +82,11 @@ def make_leaderboard(
 
 
 def _open_questions(by_track: Mapping[str, Sequence[ScoredRow]]) -> Iterator[OpenQuestion]:
-    comparable = {name: [scored for scored in rows if scored.is_comparable] for name, rows in by_track.items()}
+    """The publications trained from scratch, so only that division answers them."""
+    comparable = {
+        name: [scored for scored in rows if scored.is_comparable and scored.row.division == "scratch"]
+        for name, rows in by_track.items()
+    }
     for task in all_tasks():
         for published in all_tracks(task.name):
             if about := publication(published.name):
@@ -156,6 +161,7 @@ def trial_lines(results: Sequence[ScoredResult]) -> Iterator[dict[str, object]]:
                 "error": trial.error,
                 "key": trial.key,
                 "repeat": scored.is_repeat,
+                "division": division_of(scored.result),
             }
             for part in trial.predictions:
                 scores = scored.scores(trial, part)

@@ -28,7 +28,7 @@ def roc(figure: Figure, track: Track, rows: Sequence[ScoredRow]) -> None:
     for scored in rows:
         if len(curves := _roc_curves(scored)):
             middle, spread = curves.mean(axis=0), curves.std(axis=0, ddof=int(len(curves) > 1))
-            axes.plot(FALSE_POSITIVE_RATES, middle, label=scored.row.name)
+            axes.plot(FALSE_POSITIVE_RATES, middle, label=scored.row.label)
             axes.fill_between(FALSE_POSITIVE_RATES, *np.clip([middle - spread, middle + spread], 0, 1), alpha=0.15)
     _legend(axes)
 
@@ -75,7 +75,7 @@ def search(figure: Figure, track: Track, rows: Sequence[ScoredRow]) -> None:
             for trial in seed.result.search:
                 searches[seed.file, trial.spec.split].append(seed.objective(trial))
         best = metric.sign * pd.DataFrame(list(searches.values()), dtype=float).T.cummax().ffill().mean(axis=1)
-        axes.step(range(1, len(best) + 1), best, where="post", label=scored.row.name)
+        axes.step(range(1, len(best) + 1), best, where="post", label=scored.row.label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     _legend(axes)
 
@@ -84,7 +84,7 @@ def learning(figure: Figure, _: Track, rows: Sequence[ScoredRow]) -> None:
     axes, drawn = figure.add_subplot(xlabel="Epoch", ylabel="Loss"), []
     for place, scored in enumerate(rows):
         history = scored.seeds[0].result.evaluation[0].history
-        for name, line, label in (("loss", ".-", scored.row.name), ("val_loss", ".--", None)):
+        for name, line, label in (("loss", ".-", scored.row.label), ("val_loss", ".--", None)):
             losses = np.array(history.get(name, []), float)
             axes.plot(range(1, len(losses) + 1), losses, line, color=f"C{place}", markersize=3, label=label)
             drawn += losses[np.isfinite(losses)].tolist()
@@ -100,7 +100,7 @@ def cost(figure: Figure, track: Track, rows: Sequence[ScoredRow]) -> None:
     points = np.array([(scored.row.seconds / len(scored.row.seeds), scored.row.value) for scored in rows])
     axes.plot(*points[_NAMED_POINTS:].T, "o", color="lightgrey", markersize=4)
     for scored, place in zip(rows[:_NAMED_POINTS], points, strict=False):
-        (dot,) = axes.plot(*place, "o", label=scored.row.name)
+        (dot,) = axes.plot(*place, "o", label=scored.row.label)
         if scored.row.interval:
             axes.vlines(place[0], *scored.row.interval, color=dot.get_color(), alpha=0.5)
     decades = np.log10(points[:, 0])

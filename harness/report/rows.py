@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from string import ascii_uppercase
+from typing import Literal, get_args
 
-from harness.bundle import OUTSIDE
+from harness.bundle import OUTSIDE, Result
 from harness.core.files import digest
 from harness.core.interface import Array, Value, Values
 from harness.metrics.bootstrap import Estimate, Interval, separated
@@ -17,17 +18,26 @@ from harness.scoring.conflicts import agree
 from harness.scoring.repeats import Repeat, repeats_in
 from harness.scoring.results import ALTERED_FOLDS, IN_CONFLICT, MISSTATED, ScoredResult
 from harness.submissions.verifications import STATUSES, Status, Verification
+from harness.tasks import get_task
 from harness.tasks.base import Track
 
 # How far probabilities move when a predictions file is saved again with two decimals.
 _ROUNDED = 0.00501
+
+# Each is ranked by itself.
+Division = Literal["scratch", "pretrained"]
+DIVISIONS: tuple[Division, ...] = get_args(Division)
+
+
+def division_of(result: Result) -> Division:
+    return "pretrained" if result.declarations.weights else "scratch"
 
 
 @dataclass(frozen=True)
 class Difference:
     value: float
     interval: Interval
-    # By the paired test, corrected for all pairs on the track.
+    # By the paired test, corrected for all pairs in the row's division.
     separated: bool
 
 
@@ -89,8 +99,16 @@ class Row:
     choices: list[Variant]
     # Later runs of its experiments and seeds. They change none of the above.
     repeats: list[Repeat]
+    division: Division
+    # As entry.yaml declares them.
+    uses: list[str]
+    targets: list[str]
+    pretrained_on: list[str]
+    # Those of these data sets that include the track's test set.
+    test_set_in: list[str]
     # The rest is only for a row without caveats or error.
     interval: Interval | None = None
+    # This and the groups are within its division.
     rank: int | None = None
     groups: list[str] = field(default_factory=list)
     over_baseline: Difference | None = None
@@ -98,6 +116,11 @@ class Row:
     @property
     def name(self) -> str:
         return self.id.partition("/")[2]
+
+    @property
+    def label(self) -> str:
+        """For a figure, which shows both divisions."""
+        return self.name + " (pretrained)" * (self.division == "pretrained")
 
 
 @dataclass(frozen=True)
@@ -127,16 +150,17 @@ def track_rows(
 ) -> list[ScoredRow]:
     """The rows of `scored_rows`, with their intervals, ranks, groups and leads."""
     found = scored_rows(track, results, verifications)
-    _compare(track, [scored for scored in found if scored.is_comparable])
+    for division in DIVISIONS:
+        _compare(track, [scored for scored in found if scored.is_comparable], division)
     return found
 
 
 def scored_rows(
     track: Track, results: Sequence[ScoredResult], verifications: Mapping[str, Verification]
 ) -> list[ScoredRow]:
-    """Best first, and then those that are not comparable. On a ranked track, an entry's variants share one row.
+    """Each division best first, and then those that are not comparable.
 
-    `results` are those that count, as `join_repeats` gives them.
+    On a ranked track, an entry's variants share one row. `results` are those that count, as `join_repeats` gives them.
     """
     copies = Counter((scored.key, *scored.caveats) for scored in results)
     seeds_of: dict[str, list[ScoredResult]] = defaultdict(list)
@@ -153,8 +177,8 @@ def scored_rows(
         variants_of[seeds[0].experiment.entry if all(seed.competes for seed in seeds) else name].append(seeds)
     sign = track_metric(track, track.metric).sign
 
-    def place(row: Row) -> tuple[bool, bool, float, str]:
-        return bool(row.caveats), row.value is None, -sign * (row.value or 0), row.id
+    def place(row: Row) -> tuple[bool, int, bool, float, str]:
+        return bool(row.caveats), DIVISIONS.index(row.division), row.value is None, -sign * (row.value or 0), row.id
 
     found = [_scored_row(track, variants, verifications) for variants in variants_of.values()]
     return sorted(found, key=lambda scored: place(scored.row))
@@ -223,12 +247,17 @@ def group_letters(differ: Array) -> list[list[str]]:
     return letters
 
 
-def _compare(track: Track, comparable: Sequence[ScoredRow]) -> None:
-    """Fills in the rows' intervals, ranks, groups and leads over the baseline."""
-    rows, estimates = [scored.row for scored in comparable], [scored.estimate(track.metric) for scored in comparable]
+def _compare(track: Track, comparable: Sequence[ScoredRow], division: Division) -> None:
+    """Fills in the intervals, ranks, groups and leads of one division. Both have the same baseline."""
+    own = [scored for scored in comparable if scored.row.division == division]
+    if not (rows := [scored.row for scored in own]):
+        return
+    baselines = [scored for scored in comparable if scored.row.entry == track.baseline]
+    tested = own + [scored for scored in baselines if scored.row.division != division]
+    estimates = [scored.estimate(track.metric) for scored in tested]
     differ, values = separated(estimates), [row.value for row in rows]
-    baseline = next((place for place, row in enumerate(rows) if row.entry == track.baseline), None)
-    for place, (row, letters) in enumerate(zip(rows, group_letters(differ), strict=True)):
+    baseline = next((place for place, scored in enumerate(tested) if scored.row.entry == track.baseline), None)
+    for place, (row, letters) in enumerate(zip(rows, group_letters(differ[: len(rows), : len(rows)]), strict=True)):
         row.interval = estimates[place].interval
         if track.ranked:
             row.rank, row.groups = values.index(row.value) + 1, letters
@@ -271,6 +300,7 @@ def _scored_row(
     whole_seeds = [mean(list(scores.values())) for scores in by_seed if len(scores) == len(folds)]
     # An entry may also lower its precision in its own code.
     precisions = {trial.provenance.precision for trial in winners if trial.provenance}
+    declared, task = first.result.declarations, get_task(track.task)
     row = Row(
         track=track.name,
         entry=first.experiment.entry,
@@ -302,6 +332,11 @@ def _scored_row(
         variants=len(variants),
         choices=choices,
         repeats=repeats_in(results),
+        division=division_of(first.result),
+        uses=list(declared.uses),
+        targets=list(declared.targets),
+        pretrained_on=declared.pretrained_on,
+        test_set_in=[name for name in declared.pretrained_on if task.includes_held_out(name, track)],
     )
     return ScoredRow(row, seeds, alone)
 

@@ -62,8 +62,11 @@ def rules(track: Track) -> str:
 
 
 def row_tables(rows: Sequence[Row], line: Callable[[Row], Line]) -> Iterator[str]:
-    if comparable := [row for row in rows if not row.caveats]:
-        yield table([line(row) for row in comparable])
+    if scratch := [row for row in rows if not row.caveats and row.division == "scratch"]:
+        yield table([line(row) for row in scratch])
+    if pretrained := [row for row in rows if not row.caveats and row.division == "pretrained"]:
+        yield "Pretrained division, which is kept apart from the rows that were trained from scratch:"
+        yield table([line(row) for row in pretrained])
     if others := [row for row in rows if row.caveats]:
         yield "Not comparable, so neither ranked nor set against published numbers:"
         yield table([line(row) for row in others])
@@ -92,7 +95,18 @@ def rank_line(row: Row) -> Line:
 def remarks(row: Row) -> list[str]:
     """What sets a row apart without costing it its rank."""
     found = [f"{row.variants} variants, chosen on validation data"] if row.variants > 1 else []
-    return found + ([] if row.precision == FULL_PRECISION else [f"trained in {text(row.precision)}"])
+    return found + ([] if row.precision == FULL_PRECISION else [f"trained in {text(row.precision)}"]) + declared(row)
+
+
+def declared(row: Row) -> list[str]:
+    """What it has learnt from, beside the track's inputs and classes."""
+    phrases = [
+        ("uses {}", row.uses),
+        ("also trained on the {}", row.targets),
+        ("pretrained on {}", row.pretrained_on),
+        ("**its pretraining data includes the test set** ({})", row.test_set_in),
+    ]
+    return [phrase.format(text(" and ".join(names))) for phrase, names in phrases if names]
 
 
 def repeats_section(repeats: Sequence[Repeat]) -> Iterator[str]:
