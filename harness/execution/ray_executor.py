@@ -19,9 +19,10 @@ from urllib.parse import urlsplit
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from harness.core.entries import Source
+from harness.core.entries import CARD, Source
 from harness.core.errors import CallFailedError, InputError, summary
 from harness.data.prepared import Prepared
+from harness.data.weights import path_of
 from harness.execution.executor import DevicePool, DeviceWorkers, find_devices
 from harness.execution.ray_compat import running_cluster_address
 from harness.execution.ray_node import Node
@@ -192,19 +193,26 @@ class _Link:
             if source not in self._entries:
                 # On the node, what it imports from elsewhere lies in its folder, which gives the same hash.
                 found = Source.of(folder)
-                files = {name: path.read_bytes() for name, path in found.files.items()}
+                files = {name: path.read_bytes() for name, path in (found.files | {CARD: folder / CARD}).items()}
                 if found.hash != source:
                     raise CallFailedError("The entry's source changed during the run.")
+                for weights in found.declarations.weights.values():
+                    if self.do("wants_weights", weights):
+                        self._send_file(path_of(weights))
+                        self.do("seal_weights", weights)
                 self._entries[source] = self.do("put_entry", source, files)
             if prepared not in self._data and self.do("wants", prepared):
                 log.info("Sending the %s data to node %s.", prepared.task, self.name)
                 for path in filter(Path.is_file, prepared.folder.iterdir()):
-                    with path.open("rb") as file:
-                        while piece := file.read(_PIECE_BYTES):
-                            self.do("put_data", path.name, piece)
+                    self._send_file(path)
                 self.do("seal_data", prepared)
             self._data.add(prepared)
         return self._entries[source]
+
+    def _send_file(self, path: Path) -> None:
+        with path.open("rb") as file:
+            while piece := file.read(_PIECE_BYTES):
+                self.do("put_data", path.name, piece)
 
     def close(self) -> None:
         if not self._closed:

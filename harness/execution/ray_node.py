@@ -1,4 +1,4 @@
-"""What runs on a Ray node: one device's workers, and copies of the entries and data that they need."""
+"""What runs on a Ray node: one device's workers, and copies of the entries, weights and data that they need."""
 
 import os
 import tempfile
@@ -10,8 +10,10 @@ from pathlib import Path
 from queue import Queue
 from typing import Any
 
+from harness.core.declarations import WeightsFile
 from harness.core.files import BENCHMARKS, PACKAGE, cache_folder, digest, write_atomically
 from harness.data.prepared import Prepared, draft_folder
+from harness.data.weights import WEIGHTS, fault_of, path_of
 from harness.execution.workers import Call, Workers, last_output
 from harness.training.engines import compilation_cache
 
@@ -53,6 +55,18 @@ class Node:
     def seal_data(self, prepared: Prepared) -> None:
         with self._receiving:
             prepared.install(self._draft)
+
+    def wants_weights(self, weights: WeightsFile) -> bool:
+        """If so, `put_data` and `seal_weights` must follow."""
+        self._draft = self._receiving.enter_context(draft_folder(cache_folder() / WEIGHTS))
+        if has_copy := not fault_of(path_of(weights), weights):
+            self._receiving.close()
+        return not has_copy
+
+    def seal_weights(self, weights: WeightsFile) -> None:
+        with self._receiving:
+            path_of(weights).parent.mkdir(exist_ok=True)
+            (self._draft / weights.name).replace(path_of(weights))
 
     def begin(self, number: int, call: Call, reports: bool) -> None:
         workers, messages = self._workers.setdefault(number, (Workers(*self._settings), Queue(1)))

@@ -92,4 +92,5 @@ def _without_predictions(result: Result) -> tuple[object, ...]:
         for trial in result.search + result.evaluation
     ]
     misstated = ScoredResult(result).misstated().keys()
-    return trials, other_sources, result.truth, result.error, _is_superseded(result), misstated
+    declared = result.declarations.identity
+    return trials, other_sources, result.truth, result.error, _is_superseded(result), misstated, declared
