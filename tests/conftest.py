@@ -127,8 +127,8 @@ def documented():
 def entry(write):
     """Writes an entry where a matrix in tmp_path finds it."""
 
-    def write_entry(name, code, task="lung"):
-        write(f"entries/{name}/entry.yaml", f"name: {name}\ntasks: [{task}]\n")
+    def write_entry(name, code, task="lung", declared=""):
+        write(f"entries/{name}/entry.yaml", f"name: {name}\ntasks: [{task}]\n{declared}")
         return write(f"entries/{name}/model.py", code).parent
 
     return write_entry

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.core.imports import parse
 
-_KEYWORD = re.compile(r"pretrained=True|\w*weights=('(imagenet\w*|default)'|[\w.]+_weights\.\w+)", re.IGNORECASE)
+_KEYWORD = re.compile(r"pretrained=True|\w*weights=((?i:'imagenet\w*')|'DEFAULT'|[\w.]+_Weights\.\w+)")
 _LOADER = re.compile(r"\b(from_pretrained|from_preset|hf_hub_download|load_state_dict_from_url|hub\.load)$")
 
 

@@ -20,8 +20,10 @@ def tracks():
 
 @pytest.fixture
 def job(tracks, entry):
-    def make(code, task="lung", seed=0, max_epochs=None, name="mine", point=None, samples=None, fold=0, slices=5):
-        data, folder = tracks(task), entry(name, code, task)
+    def make(
+        code, task="lung", seed=0, max_epochs=None, name="mine", point=None, samples=None, fold=0, slices=5, declared=""
+    ):
+        data, folder = tracks(task), entry(name, code, task, declared)
         split = data.search_folds[fold].search.with_at_most(samples)
         spec = TrialSpec(
             task=task,

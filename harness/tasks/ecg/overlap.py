@@ -3,7 +3,9 @@
 import re
 
 _WITH_PTBXL = re.compile(r"ptb ?xl|ptb ?image|ecg ?qa|ecg ?instruct|^(all of )?physio ?net$")
-_CHALLENGE = re.compile(r"\bcinc|computing in cardiology|moody|physio ?net.*challenge|(physio ?net|challenge) ?20\d\d")
+_CHALLENGE = re.compile(
+    r"\bcinc(?![a-z])|computing in cardiology|physio ?net.*challenge|(physio ?net|challenge) ?20\d\d"
+)
 _YEARS_WITH_PTBXL = {"2020", "2021", "2024", "2025"}
 _RANGE = re.compile(r"(\d\d?)(?: ?(?:-|to) ?(\d\d?))?")
 # The whole name: PTB-XL, any version, and then its training part or a list of folds.
