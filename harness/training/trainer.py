@@ -29,6 +29,8 @@ class Cost(NamedTuple):
     # Floating-point operations to train on one sample. 0 stands for unknown.
     flop: int = 0
     widest_kernel: int = 0
+    # Of the files that `save` writes. 0 stands for unknown.
+    model_bytes: int = 0
 
 
 @dataclass(frozen=True)

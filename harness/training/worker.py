@@ -166,6 +166,8 @@ class TrialContext(EntryModel):
                 batch = self.augment(x, y, rng) if self.augment else (x, y)
                 if not (isinstance(batch, tuple) and len(batch) == 2):
                     raise TypeError("augment must return the pair (x, y).")
+                if isinstance(x, tuple) and isinstance(batch[0], list):
+                    batch = tuple(batch[0]), batch[1]
                 if weights is not None and len(batch[1]) != len(rows):
                     raise ValueError("With class or sample weights, augment must keep the number of samples.")
                 yield batch if weights is None else (*batch, weights[rows])
