@@ -5,17 +5,29 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import ClassifierMixin
 
+from harness.core.errors import some
 from harness.core.inputs import as_rows, shaped_like
 from harness.core.interface import Array, Inputs, Recipe
-from harness.training.trainer import Description, History, Trainer
+from harness.training import estimators
+from harness.training.estimator_files import EstimatorFile
+from harness.training.trainer import Description, History, Trainer, settings_of
 
 if TYPE_CHECKING:
     from harness.training.worker import TrialContext
 
+_SETTINGS = ("balance", "class_weight", "sample_weight")
+
 
 class SklearnTrainer(Trainer):
     models = "a scikit-learn estimator"
+
+    def __init__(self, model: Any, recipe: Recipe) -> None:
+        super().__init__(model, recipe)
+        self._file = EstimatorFile("model.skops", model)
+        # Of the labels that it was fitted to.
+        self._columns = 1
 
     @staticmethod
     def takes(model: Any, engine: str) -> bool:
@@ -25,35 +37,48 @@ class SklearnTrainer(Trainer):
     def check(model: Any, recipe: Recipe, augments: bool) -> None:
         if augments:
             raise TypeError("augment acts on Keras batches, so it would do nothing for an estimator. Remove it.")
+        if ignored := [name for name in ("loss", "schedule", "callbacks") if getattr(recipe, name) is not None]:
+            raise TypeError(f"An estimator would ignore the recipe's {some(ignored)}. Remove it.")
+        if recipe.class_weight is not None or recipe.sample_weight is not None:
+            estimators.weight_parameter(model)
 
     def fit(self, context: "TrialContext") -> History:
         inputs, labels = context.training_data()
         context.validation_data()  # A leak is refused before the time to train is spent.
-        self.model.fit(as_rows(inputs), _targets(labels))
+        weights, self._columns = context.sample_weights(inputs, labels), labels.shape[1]
+        # A separate model of a further target tells the classes nothing, unless the entry's `predict` uses it.
+        needed = self._columns if context.own_predict else len(context.job.classes)
+        self.model = estimators.fit(self.model, as_rows(inputs), labels, weights, needed)
         return {}
 
     def predict(self, inputs: Inputs) -> Array:
-        """scikit-learn gives one table for a binary target, and a list of them or one column a class for several."""
-        output = self.model.predict_proba(as_rows(inputs))
-        if isinstance(output, list):
-            return np.column_stack([_positive(*pair) for pair in zip(output, self.model.classes_, strict=True)])
-        return _positive(output, self.model.classes_) if output.shape[1] <= 2 else np.asarray(output)
+        return estimators.probabilities(self.model, as_rows(inputs), self._columns)
 
     def model_inputs(self, inputs: Inputs) -> Array:
         return as_rows(inputs)
 
     def save(self, folder: Path) -> None:
-        _dump(self.model, folder / "model.skops")
+        fitted = {"per_class": self.model.estimators_} if self._is_per_class else {"estimator": self.model}
+        self._file.save(fitted | {"columns": self._columns}, folder)
 
     def load(self, folder: Path) -> None:
-        self.model = _load(folder / "model.skops")
+        fitted = self._file.load(folder)
+        self.model = estimators.OnePerClass(fitted["per_class"]) if "per_class" in fitted else fitted["estimator"]
+        self._columns = fitted["columns"]
 
     def describe(self) -> Description:
-        return Description("scikit-learn", "float64", {"balance": self.recipe.balance})
+        recipe = {name: value for name, value in settings_of(self.recipe).items() if name in _SETTINGS}
+        return Description("scikit-learn", "float64", recipe | ({"per_class": True} if self._is_per_class else {}))
 
     def find_mistake(self, context: "TrialContext") -> str | None:
-        predicts = context.own_predict or hasattr(self.model, "predict_proba")
-        return None if predicts else "The estimator has no predict_proba. Choose one that has, or define predict."
+        # Some classifiers have their methods only once they are fitted.
+        methods = [hasattr(self.model, name) for name in ("predict_proba", "decision_function")]
+        scores = any(methods) or isinstance(self.model, ClassifierMixin)
+        return None if scores or context.own_predict else estimators.NO_PROBABILITIES
+
+    @property
+    def _is_per_class(self) -> bool:
+        return isinstance(self.model, estimators.OnePerClass)
 
 
 TRAINERS = [SklearnTrainer]
@@ -63,10 +88,10 @@ class Preprocess:
     """A transformer that gets each input as a row. Rows that keep their length get their shape back."""
 
     def __init__(self, transformer: Any) -> None:
-        self.transformer = transformer
+        self.transformer, self._file = transformer, EstimatorFile("preprocess.skops", transformer)
 
     def fit(self, inputs: Inputs, labels: Array) -> Inputs:
-        self.transformer.fit(_float_rows(inputs), _targets(labels))
+        self.transformer.fit(_float_rows(inputs), estimators.targets(labels))
         return self.apply(inputs)
 
     def apply(self, inputs: Inputs) -> Inputs:
@@ -75,34 +100,13 @@ class Preprocess:
         return shaped_like(inputs, rows) if rows.shape == given.shape else rows
 
     def save(self, folder: Path) -> None:
-        _dump(self.transformer, folder / "preprocess.skops")
+        self._file.save(self.transformer, folder)
 
     def load(self, folder: Path) -> None:
-        self.transformer = _load(folder / "preprocess.skops")
-
-
-def _dump(estimator: Any, path: Path) -> None:
-    import skops.io
-
-    skops.io.dump(estimator, path)
-
-
-def _load(path: Path) -> Any:
-    import skops.io
-
-    # A forged tree could crash `predict`, but runs no code. The entry's own code has been run already.
-    return skops.io.load(path, trusted=["sklearn.tree._tree.Tree"])
+        self.transformer = self._file.load(folder)
 
 
 def _float_rows(inputs: Inputs) -> Array:
     """scikit-learn would turn pixels into float64, which takes twice the memory."""
     rows = as_rows(inputs)
     return rows.astype(np.result_type(rows, np.float32), copy=False)
-
-
-def _targets(labels: Array) -> Array:
-    return labels[:, 0].astype(int) if labels.shape[1] == 1 else labels.astype(int)
-
-
-def _positive(table: Array, classes: Array) -> Array:
-    return np.asarray(table[:, classes == 1].sum(axis=1))

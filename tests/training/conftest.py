@@ -1,6 +1,7 @@
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
 
@@ -37,6 +38,48 @@ def job(tracks, entry):
         return Job.of(spec, folder, split)
 
     return make
+
+
+@pytest.fixture
+def trained(tmp_path, monkeypatch):
+    """Trains a job in this process, in tmp_path. It gives the trial, its checkpoints and its model's folder."""
+    from harness.training import worker
+
+    monkeypatch.chdir(tmp_path)
+
+    def train(job, engine="fit"):
+        events, folder = [], tmp_path / "saved" / job.spec.key
+        worker.train([replace(job, saves_model=True)], 1, Engine(engine, "jax").stages()[0], None, events.append)
+        *_, saved, trial = events
+        assert saved.error is None
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in saved.files.items():
+            (folder / name).write_bytes(content)
+        checkpoints = [event for event in events if isinstance(event, Checkpoint)]
+        return SimpleNamespace(trial=trial, checkpoints=checkpoints, folder=folder, job=job, predictions=_of(trial))
+
+    return train
+
+
+def _of(trial):
+    return trial.predictions["validation"].array()
+
+
+@pytest.fixture
+def reloaded():
+    """What a model that `trained` has saved predicts for the validation part, once it is loaded into a new build."""
+    from harness.data.prepared import Prepared
+    from harness.training import saving, worker
+    from harness.training.entry_model import EntryModel
+
+    def predict(run):
+        job, data = run.job, Prepared(run.job.spec.task, run.job.spec.data)
+        with worker.open_entry(job.entry_folder, job.spec) as module:
+            saving.load(model := EntryModel(module, job.spec, job.task, job.classes), run.folder)
+            samples = job.task.samples(data.arrays(), data.ids.get_indexer(job.validation.ids))
+            return model.probabilities(model.preprocessed(model.prepared(samples)))
+
+    return predict
 
 
 class Training:
