@@ -14,7 +14,7 @@ import keras
 
 from harness.core.errors import InputError, some, summary
 from harness.core.files import digest
-from harness.core.interface import Value, Values
+from harness.core.interface import Recipe, TaskInfo, Value, Values
 from harness.search.compat import ChoosingHyperParameters, describe, value_at
 from harness.search.declarations import declares_statically
 from harness.search.space import (
@@ -29,6 +29,8 @@ from harness.search.space import (
     starting_with,
 )
 from harness.training import entry_code
+from harness.training.hypermodels import OwnFit
+from harness.training.keras.rehearsal import discover
 from harness.training.trainer import trainer_for
 from harness.training.undeclared import refusing_undeclared_weights
 
@@ -82,7 +84,7 @@ class Builder:
             return trace[-1][1]
 
         try:
-            entry_code.build(self._module, ChoosingHyperParameters(answer), self._source.task)
+            _declare_all(self._module, ChoosingHyperParameters(answer), self._source.task)
         except _MatrixError:
             raise
         except Exception:
@@ -91,6 +93,14 @@ class Builder:
         keras.backend.clear_session(free_memory=False)
         self._tree.following[_path(trace)] = None
         return trace
+
+
+def _declare_all(module: ModuleType, hp: Any, task: TaskInfo) -> tuple[Any, Recipe]:
+    """Builds the entry, and rehearses the `fit` of a HyperModel, which may declare more."""
+    model, recipe = entry_code.build(module, hp, task)
+    if isinstance(model, OwnFit):
+        return model, discover(model, recipe, task, hasattr(module, "prepare") or recipe.preprocess is not None)
+    return model, recipe
 
 
 @contextmanager
@@ -164,13 +174,13 @@ def profile(source: ConfiguredEntry) -> dict[str, Any]:
     # Each point, with the size of the one that it differs from, and the name that it differs in.
     first: Values = {name: values[0] for name, values in source.overrides.items()}
     points: list[tuple[Values, _Size | None, str]] = [(first, None, "")]
-    effects = []
+    effects, has_hypermodel = [], False
     entry = source.folder, source.entry_source
     with refusing_undeclared_weights(*entry), entry_code.loaded(*entry) as module:
         for point, other_size, changed in points:
             hp, size = entry_code.HyperParameters(point), None
             try:
-                model, recipe = entry_code.build(module, hp, source.task)
+                model, recipe = _declare_all(module, hp, source.task)
                 costs.append((*trainer_for(model).cost(model, source.task.input_shape), recipe))
                 size = costs[-1][0], recipe.batch_size, recipe.epochs
                 del model  # Or two networks would be in memory at once.
@@ -178,6 +188,7 @@ def profile(source: ConfiguredEntry) -> dict[str, Any]:
             except Exception as error:  # One bad point is a failed trial, not a failed entry.
                 traceback.print_exc()
                 errors.append(summary(error))
+            has_hypermodel |= hp.used_by_hypermodel
             if size and other_size and size != other_size:
                 ratios = [round(new / old, 4) if old else 1 for new, old in zip(size, other_size, strict=True)]
                 effects.append([changed, point[changed], *ratios])
@@ -192,10 +203,10 @@ def profile(source: ConfiguredEntry) -> dict[str, Any]:
             keras.backend.clear_session(free_memory=False)
         # Keras Tuner's oracles lost values of a name with two scopes, so what they once suggested needs checking.
         names_differ = len({dimension["name"] for dimension in dimensions.values()}) == len(dimensions)
-        static = len(declarations) == 1 and names_differ and declares_statically(module)
+        static = len(declarations) == 1 and names_differ and not has_hypermodel and declares_statically(module)
     if not costs:
         return {"dimensions": list(dimensions.values()), "error": errors[0]}
-    flop, widths, recipes = zip(*costs, strict=True)
+    flop, widths, model_bytes, recipes = zip(*costs, strict=True)
     return {
         "dimensions": list(dimensions.values()),
         "static": static,
@@ -203,6 +214,7 @@ def profile(source: ConfiguredEntry) -> dict[str, Any]:
         "default_flop": flop[0],
         "batch_size": recipes[0].batch_size,
         "widest_kernel": max(widths),
+        "model_bytes": max(model_bytes),
         "epochs": recipes[0].epochs,
         "patience": recipes[0].patience,
         "effects": effects,

@@ -10,6 +10,8 @@ from collections.abc import Collection, Iterator
 from types import ModuleType
 from typing import Any
 
+from harness.training.hypermodels import arguments
+
 _DECLARING = {"Boolean", "Choice", "Fixed", "Float", "Int", "conditional_scope", "name_scope"}
 # These run a generator expression to its end, at once.
 _CONSUMING = {"dict", "list", "max", "min", "sorted", "sum", "tuple"}
@@ -28,7 +30,7 @@ _DEEPEST_CALL = 5
 
 def declares_statically(module: ModuleType) -> bool:
     functions = [getattr(module, name) for name in ("build", "recipe") if hasattr(module, name)]
-    return all(_is_static(function, ["hp", "fixed"], {}, depth=0) for function in functions)
+    return all(_is_static(function, arguments(function, "hp", "fixed"), {}, depth=0) for function in functions)
 
 
 def _is_static(function: Any, roles: list[str], named_roles: dict[str, str], depth: int) -> bool:

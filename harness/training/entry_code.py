@@ -17,6 +17,7 @@ from harness.core.entries import Source, unchanged_source
 from harness.core.errors import BrokenRuleError
 from harness.core.imports import SHARED, is_local, search_path
 from harness.core.interface import Recipe, TaskInfo, Value, Values
+from harness.training import hypermodels
 from harness.training.trainer import forget_trainers, trainer_for
 
 _FUNCTIONS = ("build", "recipe", "prepare", "augment", "predict")
@@ -25,6 +26,9 @@ _IMPORTS = "__harness_imports__"
 
 class HyperParameters(keras_tuner.HyperParameters):
     """The `hp` of `build` and `recipe`, which gives them the values of one point."""
+
+    # Then the source of `build` does not show what is declared.
+    used_by_hypermodel = False
 
     def __init__(self, point: Values) -> None:
         super().__init__()
@@ -106,11 +110,9 @@ class _Imports:
 
 
 def build(module: ModuleType, hp: Any, task: TaskInfo) -> tuple[Any, Recipe]:
-    if not hasattr(module, "build"):
-        raise TypeError("model.py must define build(hp, task).")
-    model = module.build(hp, task)
+    model = hypermodels.build(module, hp, task)
     trainer = trainer_for(model)
-    recipe = module.recipe(hp, task) if hasattr(module, "recipe") else Recipe()
+    recipe = module.recipe(*hypermodels.arguments(module.recipe, hp, task)) if hasattr(module, "recipe") else Recipe()
     if not isinstance(recipe, Recipe):
         raise TypeError(f"recipe must return a harness.Recipe, not {type(recipe).__name__}.")
     if recipe.preprocess is not None and not hasattr(recipe.preprocess, "transform"):

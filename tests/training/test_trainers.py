@@ -30,6 +30,17 @@ def build(hp, task):
 def recipe(hp, task):
     return Recipe(epochs=3, batch_size=1000, optimizer="sgd", learning_rate=0.1)
 """
+HYPERMODEL = """
+import keras
+import keras_tuner
+
+class Net(keras_tuner.HyperModel):
+    def build(self, hp):
+        return keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, "sigmoid", kernel_initializer="zeros")])
+
+    def fit(self, hp, model, *args, **kwargs):
+        return model.fit(*args, batch_size=1000, **kwargs)
+"""
 FOREST = """
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.pipeline import make_pipeline
@@ -57,6 +68,7 @@ class Line:
 CASES = {
     "KerasTrainer": (NETWORK, "fit"),
     "FastTrainer": (NETWORK, "fast"),
+    "OwnFitTrainer": (HYPERMODEL, "fit"),
     "SklearnTrainer": (FOREST, "fast"),
     "TinyTrainer": (LINE, "fast"),
 }
@@ -100,7 +112,7 @@ def test_a_trainer_fits_predicts_saves_and_loads(name, job, tinylib, tmp_path):
         (folder := tmp_path / "saved").mkdir()
         trainer.save(folder)
     # Every pickle of the last twenty years begins with this byte.
-    assert [path.read_bytes()[0] != 0x80 for path in folder.iterdir()] == [True]
+    assert any(folder.iterdir()) and all(path.read_bytes()[0] != 0x80 for path in folder.iterdir())
     with worker.open_trial(made, engine) as context:
         context.trainer.load(folder)
         assert np.reshape(context.trainer.predict(inputs), labels.shape) == pytest.approx(predictions, abs=1e-6)

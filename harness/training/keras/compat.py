@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import keras
+from keras.src.backend import compute_output_spec
 from keras.src.initializers import random_initializers
 from keras.src.random import seed_generator
 from keras.src.utils import module_utils
@@ -88,6 +89,12 @@ def reduction_axes(normalisation: Any) -> tuple[int, ...]:
 def build_variables(model: Any, batch: tuple[Any, ...]) -> None:
     """Makes the layers and variables that are still missing, as `fit` does on its first batch."""
     model._symbolic_build(data_batch=batch)
+
+
+def build_layers(model: Any, inputs: Any) -> None:
+    """As `build_variables`, but for the layers alone, so it needs no labels."""
+    if not all(layer.built for layer in all_layers(model)):
+        compute_output_spec(model, inputs, training=False)
 
 
 def callback_counters(callback: Any) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def of_fast_engine(job: Job) -> str | None:
         model = context.trainer.model
         # It listed the rates before the model was built, and gave the last one to any further layers.
         listed = [layer.rate for layer in dropouts(model)]
-        build_model(model, *next(context.batches(*context.training_data(), 2)))
+        build_model(model, *next(context.batches(*context.training_data(), 2))[:2])
         rates = [layer.rate for layer in dropouts(model)]
     given = (listed + listed[-1:] * len(rates))[: len(rates)]
     return "a dropout layer had another layer's rate" if given != rates else None

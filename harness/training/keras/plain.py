@@ -1,28 +1,29 @@
-"""The plain engine, which is Keras' own `fit`, and the callbacks that both engines run."""
+"""The plain engine, which is Keras' own `fit`."""
 
-import inspect
 import math
 import os
-from functools import cache, partial
+from collections.abc import Iterator
+from functools import cache
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+from scipy.special import expit
 
-from harness.core.errors import unknown
-from harness.core.interface import Array, Recipe
+from harness.core.inputs import as_float32
+from harness.core.interface import Array, Inputs, Recipe
 from harness.training.engines import ONEDNN, backend_gpus
-from harness.training.job import Checkpoint
-from harness.training.keras import compat
+from harness.training.keras import compat, compiling, mistakes, weights
+from harness.training.keras.callbacks import HistoryCallback, epoch_callbacks
 from harness.training.trainer import Cost, Description, History, Trainer, settings_of
 from harness.training.worker import TrialContext
 
 # The fast engine predicts in batches of the recipe's size instead.
 _PREDICTION_BATCH = 64
 # No usual layer width, so a batch axis in the wrong place shows.
-_CHECKED_BATCH = 7
+CHECKED_BATCH = 7
 
 
 class KerasTrainer(Trainer):
@@ -32,7 +33,9 @@ class KerasTrainer(Trainer):
         super().__init__(model, recipe)
         self.compiled_by_entry: bool = model.compiled
         if not model.compiled:
-            model.compile(optimizer=_optimizer(recipe), loss="binary_crossentropy")
+            compiling.compile_model(model, recipe)
+        # Of one sample, once it has been trained. With them, `load` can build a model that has no Input.
+        self.input_shapes: Any = None
 
     @staticmethod
     def takes(model: Any, engine: str) -> bool:
@@ -47,10 +50,7 @@ class KerasTrainer(Trainer):
 
     @staticmethod
     def check(model: Any, recipe: Recipe, augments: bool) -> None:
-        if model.compiled and (recipe.optimizer, recipe.learning_rate) != (Recipe.optimizer, Recipe.learning_rate):
-            raise TypeError(
-                "build compiles the model, so the recipe's optimiser would be ignored. Set it in one place."
-            )
+        compiling.check(model, recipe)
 
     @staticmethod
     def cost(model: Any, input_shape: tuple[int, ...] = ()) -> Cost:
@@ -62,16 +62,16 @@ class KerasTrainer(Trainer):
                 positions = math.prod(size or 1 for size in layer.output.shape[1:-1])
                 multiplications += positions * math.prod(layer.kernel.shape)
         # A multiplication and an addition, once forward and twice backward.
-        return Cost(6 * multiplications, widest)
+        return Cost(6 * multiplications, widest, weights.bytes_on_disk(model))
 
     def fit(self, context: TrialContext) -> History:
         training, validation, size = context.training_data(), context.validation_data(), self.recipe.batch_size
         use_single_steps(self.model)
-        steps = math.ceil(len(training[0]) / size)
+        steps = math.ceil(len(training[1]) / size)
         validation_data = None
-        if validation and not context.own_predict:
-            validation_data = validation[0].astype(np.float32, copy=False), validation[1]
-        batches, resumed = context.batches(*training, size), {}
+        if validation and not context.validates_by_predictions:
+            validation_data = as_float32(validation[0]), validation[1]
+        batches, resumed = self._noting_shapes(context.batches(*training, size)), {}
         if done := context.job.epochs_done:
             # The batches are made again, since `augment` may have a state. One of them builds the variables.
             compat.build_variables(self.model, next(islice(batches, done * steps - 1, None)))
@@ -95,23 +95,37 @@ class KerasTrainer(Trainer):
         )
         return history.history
 
-    def predict(self, inputs: Array) -> Array:
-        return predict(self.model, inputs)
+    def _noting_shapes(self, batches: Iterator[Any]) -> Iterator[Any]:
+        first = next(batches)
+        self.input_shapes = weights.shapes_of(first[0])
+        yield first
+        yield from batches
+
+    def predict(self, inputs: Inputs) -> Array:
+        outputs = self._outputs(inputs)
+        return expit(outputs) if self._gives_logits() else outputs
+
+    def _gives_logits(self) -> bool:
+        return compiling.gives_logits(self.model)
+
+    def _outputs(self, inputs: Inputs) -> Array:
+        return np.asarray(self.model.predict(as_float32(inputs), batch_size=_PREDICTION_BATCH, verbose=0))
 
     def rows_to_test(self) -> int:
         return math.lcm(_PREDICTION_BATCH, self.recipe.batch_size)
 
     def save(self, folder: Path) -> None:
-        self.model.save_weights(folder / "model.weights.h5")
+        weights.save(self.model, self.input_shapes, folder)
 
     def load(self, folder: Path) -> None:
-        self.model.optimizer.build(self.model.trainable_variables)  # The file holds its variables too.
-        self.model.load_weights(folder / "model.weights.h5")
+        self.input_shapes = weights.load(self.model, folder)
 
     def describe(self) -> Description:
         backend, recipe = keras.backend.backend(), settings_of(self.recipe)
         if self.compiled_by_entry:
             recipe |= {"optimizer": "compiled by the entry", "learning_rate": None}
+        elif isinstance(self.recipe.optimizer, keras.Optimizer):
+            recipe["learning_rate"] = None
         gpu = next((name for name, _ in backend_gpus(backend)), None)
         settings = {"matmul": _matmul_precision()} if gpu else {}
         if backend == "tensorflow" and os.environ.get(ONEDNN):
@@ -121,10 +135,16 @@ class KerasTrainer(Trainer):
 
     def find_mistake(self, context: TrialContext) -> str | None:
         """Shows the untrained network one batch, to explain the mistakes that Keras reports obscurely or not at all."""
-        inputs, labels = next(context.batches(*context.training_data(), _CHECKED_BATCH))
+        inputs, labels, *_ = next(context.batches(*context.training_data(), CHECKED_BATCH))
+        return self._mistake(context, self.model, inputs, labels)
+
+    def _mistake(self, context: TrialContext, model: Any, inputs: Inputs, labels: Array) -> str | None:
+        if mistake := mistakes.wrong_input(model, inputs, not (context.has_own_inputs or context.augment)):
+            return mistake
         # An entry with its own loss and its own `predict` may give any output.
-        any_output = self.compiled_by_entry and context.own_predict
-        return _wrong_input(context, inputs) or (None if any_output else _wrong_output(self.model, inputs, labels))
+        if context.own_predict and (self.compiled_by_entry or self.recipe.loss is not None):
+            return None
+        return mistakes.wrong_output(model, inputs, labels, "outputs" if context.info.targets else "classes")
 
 
 @cache
@@ -135,111 +155,8 @@ def _matmul_precision() -> str:
     return "float32" if np.array_equal(product, matrix) else "tf32"
 
 
-def _wrong_input(context: TrialContext, inputs: Array) -> str | None:
-    given, taken = inputs.shape[1:], tuple(getattr(context.trainer.model, "input_shape", inputs.shape)[1:])
-    if len(given) == len(taken) and all(wanted in (None, size) for wanted, size in zip(taken, given, strict=True)):
-        return None
-    advice = "Start it with Input(task.input_shape)"
-    if context.has_own_inputs or context.augment:
-        advice = "Make it match what prepare, preprocess and augment return"
-    return f"The model takes samples of shape {taken}, but they have shape {given}. {advice}."
-
-
-def _wrong_output(model: Any, inputs: Array, labels: Array) -> str | None:
-    shape, ending = tuple(model(inputs).shape), 'End it with Dense(len(task.classes), activation="sigmoid").'
-    if shape != np.shape(labels) and (*shape, 1) != np.shape(labels):
-        return f"For {len(inputs)} samples the model gives shape {shape}, but the labels have {labels.shape}. {ending}"
-    last = model.layers[-1] if isinstance(model, keras.Function | keras.Sequential) else None
-    activation = getattr(getattr(last, "activation", None), "__name__", None)
-    if activation in ("linear", "relu", "tanh"):
-        return f"The model ends with a {activation} activation, so its outputs are not probabilities. {ending}"
-    return None
-
-
-def predict(model: Any, inputs: Array) -> Array:
-    return np.asarray(model.predict(inputs.astype(np.float32, copy=False), batch_size=_PREDICTION_BATCH, verbose=0))
-
-
 def use_single_steps(model: Any) -> None:
     """Keras rounds an epoch up to a multiple of `steps_per_execution`, with batches that belong to the next."""
     if model.steps_per_execution != 1:
         model.steps_per_execution = 1
         model.train_function = model.test_function = model.predict_function = None
-
-
-def _optimizer(recipe: Recipe) -> Any:
-    kinds: dict[str, Any] = {name.lower(): kind for name, kind in inspect.getmembers(keras.optimizers, inspect.isclass)}
-    if recipe.optimizer.lower() not in kinds:
-        raise ValueError(unknown("optimizer", recipe.optimizer, kinds))
-    return kinds[recipe.optimizer.lower()](learning_rate=float(recipe.learning_rate))
-
-
-def epoch_callbacks(context: TrialContext, validation: tuple[Array, Array] | None) -> list[Any]:
-    """Those that lower the learning rate, stop training and restore the best weights, as the recipe says."""
-
-    def stop_when_diverged(epoch: int, logs: dict[str, Any]) -> None:
-        if not math.isfinite(logs["loss"]):
-            context.trainer.model.stop_training = True
-
-    def log_validation_loss(inputs: Array, labels: Array, epoch: int, logs: dict[str, Any]) -> None:
-        """For an entry that predicts in its own way, such as over several windows."""
-        predictions = context.probabilities(inputs)
-        logs["val_loss"] = float(keras.losses.BinaryCrossentropy()(labels, predictions))
-
-    recipe, callbacks = context.recipe, [keras.callbacks.LambdaCallback(on_epoch_end=stop_when_diverged)]
-    if validation is None:
-        return callbacks
-    if context.own_predict:
-        callbacks.append(keras.callbacks.LambdaCallback(on_epoch_end=partial(log_validation_loss, *validation)))
-    if recipe.plateau:
-        callbacks.append(keras.callbacks.ReduceLROnPlateau(**vars(recipe.plateau)))
-    if recipe.patience is not None or recipe.restore_best:
-        patience = recipe.epochs if recipe.patience is None else recipe.patience
-        callbacks.append(keras.callbacks.EarlyStopping(patience=patience, restore_best_weights=recipe.restore_best))
-    return callbacks
-
-
-class HistoryCallback(keras.callbacks.Callback):
-    """Keeps a trial's history, reports checkpoints, and resumes from the job's checkpoint.
-
-    It has to come after `callbacks`, which reset themselves as training begins and add to an epoch's logs.
-    """
-
-    def __init__(self, context: TrialContext, callbacks: list[Any]) -> None:
-        super().__init__()
-        self.context, self.job, self.callbacks = context, context.job, callbacks
-        self.history: History = {}
-
-    def on_train_begin(self, logs: Any = None) -> None:
-        if self.job.resume:
-            self._restore(self.job.resume)
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        for name, value in logs.items():
-            self.history.setdefault(name, []).append(float(np.mean(value)))
-        if not self.model.stop_training and self.context.wants_checkpoint(epoch + 1):
-            self.context.report(self._checkpoint())
-
-    def _variables(self) -> list[Any]:
-        """They include the learning rate and the state of the random generators."""
-        return [*self.model.trainable_variables, *self.model.non_trainable_variables, *self.model.optimizer.variables]
-
-    def _checkpoint(self) -> Checkpoint:
-        arrays = {f"now-{index}": variable.numpy() for index, variable in enumerate(self._variables())}
-        for callback in self.callbacks:
-            best_weights = getattr(callback, "best_weights", None) or []
-            arrays |= {f"best-{index}": weights for index, weights in enumerate(best_weights)}
-        notes = {"history": self.history, "counters": list(map(compat.callback_counters, self.callbacks))}
-        return Checkpoint(self.job.spec.key, arrays, notes, self.context.seconds())
-
-    def _restore(self, checkpoint: Checkpoint) -> None:
-        def arrays(kind: str) -> list[Any]:
-            return [array for name, array in checkpoint.arrays.items() if name.startswith(kind)]
-
-        for variable, value in zip(self._variables(), arrays("now"), strict=True):
-            variable.assign(value)
-        for callback, counters in zip(self.callbacks, checkpoint.notes["counters"], strict=True):
-            vars(callback).update(counters)
-            if hasattr(callback, "best_weights"):
-                callback.best_weights = arrays("best") or None
-        self.history = checkpoint.notes["history"]

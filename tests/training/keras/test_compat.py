@@ -21,6 +21,7 @@ def model():
         ("keras.src.utils.module_utils:tensorflow", "_available"),
         ("keras.src.backend.jax.ops:nn", "sigmoid"),
         ("keras.src.backend.jax.ops:nn", "binary_crossentropy"),
+        ("keras.src:backend", "compute_output_spec"),
         ("keras.src.initializers:random_initializers", "random"),
         ("keras.src.random:seed_generator", "draw_seed"),
         ("keras:Model", "_flatten_layers"),

@@ -1,21 +1,23 @@
 """Batches, which name rows of a data set until a compiled step needs them."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from harness.core.interface import Array
+from harness.core.inputs import arrays_of, each, length
+from harness.core.interface import Array, Inputs
 from harness.training.keras.fast.operations import Tensor
 from harness.training.keras.fast.rewrite import Block, occupancy
 
-_gather = jax.jit(lambda arrays, rows: tuple(array[rows].astype(np.float32) for array in arrays))
+_gather = jax.jit(lambda arrays, rows: jax.tree.map(lambda array: array[rows].astype(np.float32), arrays))
 
 
 class Batch(NamedTuple):
-    # Inputs and labels: the batch's own, or those of a `DeviceDataset`, of which it takes `rows`.
-    arrays: tuple[Tensor, Tensor]
+    # Inputs, labels and any sample weights: the batch's own, or those of a `DeviceDataset`, of which it takes `rows`.
+    arrays: tuple[Tensor, ...]
     rows: Array | None
     # How many rows count. The others only fill the batch, so that a partial one needs no program of its own.
     real: int
@@ -23,9 +25,9 @@ class Batch(NamedTuple):
     places: Array
 
     @classmethod
-    def of(cls, inputs: Array, labels: Array, blocks: list[Block]) -> "Batch":
-        inputs = np.asarray(inputs, np.float32)
-        return cls((inputs, np.asarray(labels, np.float32)), None, len(inputs), occupancy(blocks, inputs))
+    def of(cls, inputs: Inputs, labels: Array, blocks: list[Block], weights: Array | None = None) -> "Batch":
+        arrays = tuple(each(partial(np.asarray, dtype=np.float32), part) for part in _parts(inputs, labels, weights))
+        return cls(arrays, None, length(arrays[0]), _places(blocks, arrays[0]))
 
     @property
     def size(self) -> int:
@@ -33,30 +35,30 @@ class Batch(NamedTuple):
 
     @property
     def shapes(self) -> tuple[tuple[int, ...], ...]:
-        return tuple((self.size, *array.shape[1:]) for array in self.arrays)
+        return tuple((self.size, *array.shape[1:]) for array in jax.tree.leaves(self.arrays))
 
-    def data(self) -> tuple[Tensor, Tensor]:
-        """Its inputs and labels, in float32."""
+    def data(self) -> tuple[Tensor, ...]:
+        """Its `arrays`, in float32."""
         return self.arrays if self.rows is None else _gather(self.arrays, self.rows)
 
 
-def stacked(batches: Sequence[Batch], length: int) -> tuple[Tensor, ...]:
-    """The inputs, labels and real rows of one trial's batches, each along a new first axis, repeated to that length."""
-    filled = [batches[index % len(batches)] for index in range(length)]
+def stacked(batches: Sequence[Batch], steps: int) -> tuple[Tensor, ...]:
+    """The arrays and real rows of one trial's batches, each along a new first axis, repeated to so many steps."""
+    filled = [batches[index % len(batches)] for index in range(steps)]
     real = np.array([batch.real for batch in filled], np.float32)
     if filled[0].rows is None:
-        return *(np.stack(arrays) for arrays in zip(*(batch.arrays for batch in filled), strict=True)), real
+        return *jax.tree.map(lambda *arrays: np.stack(arrays), *(batch.arrays for batch in filled)), real
     return *_gather(filled[0].arrays, np.array([batch.rows for batch in filled])), real
 
 
 class DeviceDataset:
     """Samples kept on the device, where its batches are gathered."""
 
-    def __init__(self, inputs: Array, labels: Array, blocks: list[Block]) -> None:
+    def __init__(self, inputs: Inputs, labels: Array, blocks: list[Block], weights: Array | None = None) -> None:
         # JAX has no 64-bit types, and would wrap large integers around.
-        inputs = inputs.astype(np.float32) if inputs.itemsize > 4 else inputs
-        self.arrays = jax.device_put((inputs, labels))
-        self.places = occupancy(blocks, inputs)
+        inputs = each(lambda array: array.astype(np.float32) if array.itemsize > 4 else array, inputs)
+        self.arrays = jax.device_put(_parts(inputs, labels, weights))
+        self.places = _places(blocks, inputs)
 
     def __len__(self) -> int:
         return len(self.places)
@@ -66,3 +68,12 @@ class DeviceDataset:
         for start in range(0, len(order), size):
             rows = filled[start : start + size]
             yield Batch(self.arrays, rows, min(size, len(order) - start), self.places[rows])
+
+
+def _parts(inputs: Inputs, labels: Array, weights: Array | None) -> tuple[Any, ...]:
+    return (inputs, labels) if weights is None else (inputs, labels, weights)
+
+
+def _places(blocks: list[Block], inputs: Inputs) -> Array:
+    """Only a model with one input has blocks."""
+    return occupancy(blocks, arrays_of(inputs)[0])

@@ -75,11 +75,13 @@ def difference(program: Program, model: Any, batch: Batch, keep: Array, evaluate
         program.convolutions = convolutions
     if program.pads:
         batch = batch._replace(real=max(1, min(_REAL_ROWS, batch.real, batch.size - 1)))
-    data = tuple(np.asarray(array)[: batch.real] for array in batch.data())
+    data = jax.tree.map(lambda array: np.asarray(array)[: batch.real], batch.data())
 
     def steps(state: State, data: tuple[Array, ...]) -> tuple[Any, Any]:
         weights, others, _, metrics = state
-        return model.train_step(state, data), evaluates and evaluation_step(model, (weights, others, metrics), data)
+        trained = model.train_step(state, data)
+        # Samples have weights only in training.
+        return trained, evaluates and evaluation_step(model, (weights, others, metrics), data[:2])
 
     # Unoptimised, the gradient of a maximum can come out as NaN. So later attempts compile as the plain engine does.
     references = [jax.jit(steps, compiler_options=_quick_compilation()), *[jax.jit(steps)] * _FURTHER_ATTEMPTS]

@@ -20,7 +20,7 @@ from harness.training.keras.fast.rewrite import Convolutions, dropouts, find_blo
 # The values of `variables`, in its order.
 State: TypeAlias = tuple[list[Tensor], ...]
 Logs: TypeAlias = dict[str, Tensor]
-# Inputs, labels, the count of real rows, and `keep_rates`.
+# Inputs, labels, any sample weights, the count of real rows, and `keep_rates`.
 _Arguments: TypeAlias = tuple[Tensor, ...]
 # What a compiled step takes as constant: how it convolves, and the stem's capacities.
 _Constants: TypeAlias = tuple[Convolutions, tuple[int, ...]]
@@ -124,7 +124,7 @@ class Program:
 
     def _test_arguments(self, batch: Batch, keep: Array) -> tuple[_Arguments, _Constants]:
         self.make_room_for(batch)
-        return (*batch.data(), np.float32(batch.real), keep), self._constants
+        return (*batch.data()[:2], np.float32(batch.real), keep), self._constants
 
     @property
     def _constants(self) -> _Constants:
@@ -143,7 +143,7 @@ class Program:
                 return self.model.train_step(state, data)
 
         def step(index: Tensor, state: State) -> tuple[Logs, State]:
-            arguments = [(*(array[index] for array in arrays), rates) for arrays, rates in group]
+            arguments = [(*jax.tree.map(lambda array: array[index], arrays), rates) for arrays, rates in group]
             return one_trial(state, *arguments) if len(group) == 1 else jax.vmap(one_trial)(state, stack(arguments))
 
         if self.steps == 1:
@@ -160,19 +160,20 @@ class Program:
     @contextmanager
     def _rewritten(self, arguments: _Arguments, constants: _Constants) -> Iterator[tuple[Tensor, ...]]:
         """Yields the data for one of Keras' steps."""
-        (inputs, labels, count, keep), (convolutions, capacities) = arguments, constants
-        real = jnp.arange(len(inputs)) < count if self.pads else None
+        (inputs, labels, *weights, count, keep), (convolutions, capacities) = arguments, constants
+        real = jnp.arange(len(labels)) < count if self.pads else None
         rates = dict(zip(self.dropouts, keep, strict=True))
         with ExitStack() as patches:
             patches.enter_context(rewritten(self.model, rates, real, capacities, self.precision, convolutions))
             if real is None:
-                yield inputs, labels
+                yield inputs, labels, *weights
                 return
             # Keras would weigh this batch's loss, in the epoch's mean, by all its rows.
             mean = self.model.metrics[0]
             update = partial(mean.update_state, sample_weight=count)
             patches.enter_context(compat.replaced(mean, update_state=lambda loss, sample_weight: update(loss)))
-            yield inputs, labels, real / real.mean()
+            shares = real / real.mean()
+            yield inputs, labels, shares * weights[0] if weights else shares
 
 
 stack = jax.jit(lambda trees: jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees))

@@ -12,9 +12,11 @@ import keras
 import numpy as np
 
 from harness.core.files import digest
-from harness.core.interface import Array
+from harness.core.inputs import arrays_of, each, length, take
+from harness.core.interface import Array, Inputs
 from harness.training.job import Shape
-from harness.training.keras import compat, plain
+from harness.training.keras import compat, plain, weights
+from harness.training.keras.callbacks import HistoryCallback, acts_between_epochs, epoch_callbacks, own_callbacks
 from harness.training.keras.fast import tuning
 from harness.training.keras.fast.batches import Batch, DeviceDataset
 from harness.training.keras.fast.convolution import has_other_convolutions
@@ -46,8 +48,15 @@ class _Shared:
         self.datasets: WeakValueDictionary[str, DeviceDataset] = WeakValueDictionary()
         self._program: Program | None = None
 
-    def program(self, context: TrialContext, sample: tuple[int, ...]) -> Program:
-        self._program = self._program or _program(context, tuning.steps_a_call((context.recipe.batch_size, *sample)))
+    def program(self, context: TrialContext, inputs: Inputs, labels: Array) -> Program:
+        """Builds the trial's model for these inputs. The first trial's model serves as the program of all."""
+        assert isinstance(context.trainer, FastTrainer)
+        build_model(context.trainer.model, inputs, labels)
+        context.trainer.input_shapes = weights.shapes_of(inputs)
+        numbers = sum(math.prod(np.shape(array)[1:]) for array in arrays_of(inputs))
+        self._program = self._program or _program(context, tuning.steps_a_call((context.recipe.batch_size, numbers)))
+        if self._program.blocks and len(arrays_of(inputs)) > 1:
+            raise NotAcceleratedError("the model is given more inputs than it takes.")
         return self._program
 
 
@@ -67,8 +76,8 @@ class TrialState:
         self.keep, self.steps = keep_rates(self.model), math.ceil(samples / self.size)
         validation, blocks = context.validation_data(), self.program.blocks
         self.validation = DeviceDataset(*validation, blocks) if validation and not context.own_predict else None
-        callbacks = plain.epoch_callbacks(context, validation)
-        self.recorder = plain.HistoryCallback(context, callbacks)
+        callbacks = epoch_callbacks(context, validation)
+        self.recorder = HistoryCallback(context, callbacks)
         self.callbacks = keras.callbacks.CallbackList([*callbacks, self.recorder], model=self.model)
         self.model.stop_training = False
         self.model.reset_metrics()  # The entry may have trained or evaluated it already.
@@ -86,13 +95,15 @@ class TrialState:
         return dataset.batches(np.arange(len(dataset)), self.size, self.program.pads)
 
     def _device_batches(self, shared: _Shared) -> _TrainingBatches:
-        spec = self.context.job.spec
-        name = digest(spec.data, spec.split_digest, spec.axes, self.context.recipe.balance)
-        dataset = shared.datasets.get(name)
-        inputs, labels = dataset.arrays if dataset else self.context.training_data()
-        build_model(self.model, inputs[: self.size], labels[: self.size])
-        program = shared.program(self.context, inputs.shape[1:])
-        dataset = shared.datasets[name] = dataset or DeviceDataset(inputs, labels, program.blocks)
+        context, spec = self.context, self.context.job.spec
+        own = spec.key if context.has_own_inputs or context.is_weighted else None
+        name = digest(spec.data, spec.split_digest, spec.axes, context.recipe.balance, own)
+        dataset = None if own else shared.datasets.get(name)
+        inputs, labels = dataset.arrays if dataset else context.training_data()
+        program = shared.program(context, take(inputs, slice(self.size)), labels[: self.size])
+        if dataset is None:
+            dataset = DeviceDataset(inputs, labels, program.blocks, context.sample_weights(inputs, labels))
+            shared.datasets[name] = dataset
         program.reserve(dataset.places, self.size)
         orders = (self.context.shuffled(len(dataset), epoch)[0] for epoch in count())
         epochs = (dataset.batches(order, self.size, program.pads) for order in orders)
@@ -100,11 +111,15 @@ class TrialState:
 
     def _augmented_batches(self, shared: _Shared) -> _TrainingBatches:
         inputs, labels = self.context.training_data()
-        pair, pairs = _peek(self.context.batches(inputs, labels, self.size))
-        build_model(self.model, *pair)
-        program = shared.program(self.context, np.shape(pair[0])[1:])
-        program.reserve(Batch.of(*pair, program.blocks).places, self.size)
-        return program, (Batch.of(*pair, program.blocks) for pair in pairs), len(inputs)
+        (x, y, *_), batches = _peek(self.context.batches(inputs, labels, self.size))
+        program = shared.program(self.context, x, y)
+        program.reserve(Batch.of(x, y, program.blocks).places, self.size)
+        return program, (Batch.of(x, y, program.blocks, *rest) for x, y, *rest in batches), len(labels)
+
+    def begin_epoch(self) -> None:
+        """Does nothing in the middle of one."""
+        if self.ended_epoch:
+            self.callbacks.on_epoch_begin(self.step // self.steps)
 
     def next_batches(self, steps: int) -> list[Batch]:
         self.step += steps
@@ -127,7 +142,7 @@ class TrialState:
         _assign(chain(*variables(self.model)), chain(*state))
         if self.ended_epoch:
             logs = _numbers(logs)
-            if self.validation:
+            if self.validation and not self.context.validates_by_predictions:
                 logs |= {f"val_{name}": value for name, value in self._evaluate(self.validation)[1].items()}
             self.model.reset_metrics()
             self.callbacks.on_epoch_end(self.step // self.steps - 1, logs)
@@ -137,15 +152,15 @@ class TrialState:
         self.callbacks.on_train_end()
         return self.recorder.history
 
-    def predict(self, inputs: Array) -> Array:
-        no_labels = np.zeros((len(inputs), len(self.context.job.classes)), np.float32)
+    def outputs(self, inputs: Inputs) -> Array | None:
+        """None if the model draws random numbers at test time: which ones depends on how the samples are batched."""
+        no_labels = np.zeros((length(inputs), *self.example.arrays[1].shape[1:]), np.float32)
         before = state_of(self.model)[1]
         outputs = self._evaluate(DeviceDataset(inputs, no_labels, self.program.blocks))[0]
         if all(np.array_equal(*pair, equal_nan=True) for pair in zip(before, state_of(self.model)[1], strict=True)):
             return outputs
-        # It draws random numbers at test time, and which ones depends on how the samples are batched.
         _assign(self.model.non_trainable_variables, before)
-        return plain.predict(self.model, inputs)
+        return None
 
     def _evaluate(self, dataset: DeviceDataset) -> tuple[Array, Logs]:
         self.model.reset_metrics()
@@ -161,6 +176,13 @@ def _train_group(waiting: Iterator[TrialState], width: int) -> Iterator[TrialSta
     """Yields each trial as it ends, and puts the next one in its place."""
     group: list[TrialState] = []
     while group := group + list(islice(waiting, width - len(group))):
+        # A checkpoint may have been made after the last epoch.
+        if ended := [trial for trial in group if trial.share_done == 1]:
+            yield from ended
+            group = [trial for trial in group if trial not in ended]
+            continue
+        for trial in group:
+            trial.begin_epoch()
         # Another width is another compilation, so free places repeat a running trial until half are free.
         width = width if 2 * len(group) > width else len(group)
         indices = [index % len(group) for index in range(width)]
@@ -206,7 +228,7 @@ class FastTrainer(KerasTrainer):
 
         def started(context: TrialContext) -> TrialState:
             assert isinstance(context.trainer, FastTrainer)
-            _require_keras_training(context.trainer.model)
+            _require_keras_training(context)
             context.trainer._trial = TrialState(context, shared)
             return context.trainer._trial
 
@@ -228,8 +250,9 @@ class FastTrainer(KerasTrainer):
 
         return ((trial.context, trial.finish()) for trial in _train_group(map(checked, trials), form.width))
 
-    def predict(self, inputs: Array) -> Array:
-        return self._trial.predict(inputs) if self._trial else super().predict(inputs)
+    def _outputs(self, inputs: Inputs) -> Array:
+        outputs = self._trial.outputs(inputs) if self._trial else None
+        return super()._outputs(inputs) if outputs is None else outputs
 
     def describe(self) -> Description:
         assert self._trial
@@ -239,9 +262,10 @@ class FastTrainer(KerasTrainer):
         )
 
     def shape(self, context: TrialContext) -> Shape | None:
-        if context.has_own_inputs or context.own_predict or context.augment or self.compiled_by_entry:
+        has_own_data = context.has_own_inputs or context.augment or context.is_weighted
+        if has_own_data or context.validates_by_predictions or self.compiled_by_entry:
             return None
-        _require_keras_training(self.model)
+        _require_keras_training(context)
         job, size = context.job, self.recipe.batch_size
         sample = job.task.input_shape(job.spec.axes)
         inputs, labels = np.zeros((size, *sample)), np.zeros((size, len(job.classes)))
@@ -259,10 +283,14 @@ class FastTrainer(KerasTrainer):
         return Shape(digest(text, program.traced_test(blank).lower().as_text()), size, memory)
 
 
-def build_model(model: Any, inputs: Array, labels: Array) -> None:
+def build_model(model: Any, inputs: Inputs, labels: Array) -> None:
     """Makes the layers and variables that are still missing, as `fit` does on its first batch."""
     plain.use_single_steps(model)
-    compat.build_variables(model, tuple(keras.KerasTensor(np.shape(array)) for array in (inputs, labels)))
+    compat.build_variables(model, tuple(each(_symbolic, part) for part in (inputs, labels)))
+
+
+def _symbolic(array: Array) -> Any:
+    return keras.KerasTensor(np.shape(array))
 
 
 def _assign(targets: Iterable[Any], values: Iterable[Any]) -> None:
@@ -279,7 +307,11 @@ def _numbers(logs: Logs) -> Logs:
     return {name: float(np.mean(value)) for name, value in jax.device_get(logs).items()}
 
 
-def _require_keras_training(model: Any) -> None:
+def _require_keras_training(context: TrialContext) -> None:
+    model = context.trainer.model
+    for callback in own_callbacks(context.recipe):
+        if not acts_between_epochs(callback):
+            raise NotAcceleratedError(f"its callback {type(callback).__name__} needs Keras' own training loop.")
     for name in _TRAINING_METHODS:
         if getattr(getattr(model, name), "__func__", None) is not getattr(keras.Model, name):
             raise NotAcceleratedError(f"the model has its own {name}.")
@@ -290,7 +322,9 @@ def _require_keras_training(model: Any) -> None:
 def _program(context: TrialContext, steps: int = 1) -> Program:
     """For a built model: until then, the layers that a `build` method makes do not exist."""
     assert isinstance(context.trainer, FastTrainer)
-    model, customised = context.trainer.model, context.trainer.compiled_by_entry or context.augment
+    # Another loss may mix the rows of a batch, or add them up.
+    has_own_loss = context.trainer.compiled_by_entry or context.recipe.loss is not None
+    model, customised = context.trainer.model, has_own_loss or context.augment
     if any(layer.dtype_policy.name != "float32" for layer in compat.all_layers(model)):
         raise NotAcceleratedError("the model sets its own precision.")
     return Program(model, not customised and ignores_padding(model), context.precision, steps)
