@@ -82,12 +82,13 @@ def open_trial(job: Job, engine: str = "fit", precision: str = FULL_PRECISION) -
 def open_entry(folder: Path, spec: TrialSpec) -> Iterator[ModuleType]:
     """The entry's model.py, with every library seeded for this trial."""
     seed = derive_seed(spec.seed, spec.split)
-    gc.collect()  # The last trial's model is held by reference cycles.
-    had_tensorflow = bool(sys.modules.get("tensorflow"))
-    with seeding.seeded(seed), entry_code.loaded(folder, spec.entry_source) as module:
-        if not had_tensorflow and (tensorflow := sys.modules.get("tensorflow")):
-            tensorflow.random.set_seed(seed)
-        yield module
+    with seeding.seeded(seed):
+        gc.collect()  # The last trial's model is held by reference cycles.
+        had_tensorflow = bool(sys.modules.get("tensorflow"))
+        with entry_code.loaded(folder, spec.entry_source) as module:
+            if not had_tensorflow and (tensorflow := sys.modules.get("tensorflow")):
+                tensorflow.random.set_seed(seed)
+            yield module
 
 
 class TrialContext(EntryModel):
