@@ -315,7 +315,7 @@ def test_cost_counts_a_channels_first_network_too(torch):
 
     convolution = torch.nn.Conv1d(12, 8, 7)
     assert TorchTrainer.cost(convolution, (1000, 12)).flop == 6 * 994 * 12 * 8 * 7
-    assert TorchTrainer.cost(convolution, (3,)).flop == 6 * (12 * 8 * 7 + 8)
+    assert TorchTrainer.cost(convolution, (3,)) == (6 * (12 * 8 * 7 + 8), 0, 4 * (12 * 8 * 7 + 8))
 
 
 @pytest.mark.parametrize("task", ["ecg", "lung"])

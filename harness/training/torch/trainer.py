@@ -72,8 +72,10 @@ class TorchTrainer(Trainer):
                 model.eval()(inputs)
                 flop = counter.get_total_flops()
                 break
+        weights = [value for value in weights_of(model).values() if isinstance(value, torch.Tensor)]
+        size = sum(weight.nbytes for weight in weights if not nn.parameter.is_lazy(weight))
         # Each weight is used at least once. Backward takes twice as much as forward.
-        return Cost(3 * max(flop, 2 * _parameters(model), 1))
+        return Cost(3 * max(flop, 2 * _parameters(model), 1), model_bytes=size)
 
     def fit(self, context: "TrialContext") -> History:
         if self.device.type == "cpu" and was_given_a_gpu():
@@ -141,7 +143,7 @@ class TorchTrainer(Trainer):
 
 
 def _parameters(model: nn.Module) -> int:
-    return sum(weight.numel() for weight in model.parameters() if not isinstance(weight, nn.UninitializedParameter))
+    return sum(weight.numel() for weight in model.parameters() if not nn.parameter.is_lazy(weight))
 
 
 def _gpu_precisions() -> dict[str, str]:
