@@ -38,6 +38,8 @@ _KEEP_FREED_MEMORY = {
 }
 # Either library would take most of the GPU at its first operation, and an entry may use one beside the other.
 _GPU_MEMORY_ON_DEMAND = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+# A waiting thread of PyTorch spins 300,000 times by default, on the core that another worker needs.
+_SHARE_CORES = {"GOMP_SPINCOUNT": "1000"}
 _CACHE_SETTINGS = {
     # Every new worker compiles the same small programs, which JAX would not keep by default.
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
@@ -96,7 +98,7 @@ class Engine:
         settings = environment(self.backend, widest_kernel)
         plain = Stage(f"fit-{self.backend}", settings, whole_device=True, groups=False, engine="fit")
         name = f"fast-{self.precision}"
-        settings = environment("jax") | compilation_cache() | _CACHE_SETTINGS
+        settings = environment("jax") | compilation_cache() | _CACHE_SETTINGS | _SHARE_CORES
         if self.name == "torch":  # In the fast engine's workers, which are running already.
             return [Stage("torch", settings, whole_device=False, groups=False, engine="fit")]
         fast = Stage(name, settings, whole_device=False, groups=True, engine="fast", precision=self.precision)
