@@ -12,6 +12,12 @@ def pytest_addoption(parser):
         "--tiny", action="store_true", help="run one shrunken case of each benchmark, to see that it works"
     )
     parser.addoption("--short", action="store_true", help="time only each network's training steps")
+    parser.addoption(
+        "--stop-at",
+        type=float,
+        metavar="N",
+        help="stop a plain search once it has taken N times as long as the fast one",
+    )
 
 
 def pytest_collection_modifyitems(config, items):

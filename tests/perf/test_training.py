@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -40,6 +41,7 @@ def build(hp, task):
     return keras.Sequential([keras.Input(task.input_shape), pool, dense])
 """
 WAYS = {"fast": ("fast", None), "fit-tensorflow": ("fit", "tensorflow"), "fit-jax": ("fit", "jax")}
+_fast_seconds = {}
 
 
 def ways(network):
@@ -87,26 +89,37 @@ def request_for(data, entry, write, tmp_path, monkeypatch, tiny):
         for way in ways(network)
     ],
 )
-def test_whole_search(benchmark, request_for, cache, network, batch, way):
+def test_whole_search(benchmark, request_for, time_search, network, batch, way):
     benchmark.group = f"search: {network}, batch {batch:3}"
-    time_search(benchmark, request_for(network, batch, way), cache)
+    time_search(request_for(network, batch, way))
 
 
 @pytest.mark.parametrize(("network", "way"), [(network, way) for network in LONGER for way in ways(network)])
-def test_longer_search(benchmark, request_for, cache, network, way):
+def test_longer_search(benchmark, request_for, time_search, network, way):
     benchmark.group = f"longer search: {network}, batch 16"
-    time_search(benchmark, request_for(network, 16, way, LONGER[network]), cache)
+    time_search(request_for(network, 16, way, LONGER[network]))
 
 
-def time_search(benchmark, request, cache):
-    """From starting the workers to the stored result, with nothing compiled beforehand."""
-    with closing(RunContext(request)) as context:
-        context.studies(may_read_data=False)
-    shutil.rmtree(cache / "compiled", ignore_errors=True)
-    outcome = benchmark.pedantic(run, (request,))
-    assert (outcome.trained, outcome.failed) == (2, 0)
-    engines = {json.loads(path.read_text())["provenance"]["engine"] for path in outcome.out.glob("trials/*.json")}
-    assert engines == {request.engine}
+@pytest.fixture
+def time_search(benchmark, cache, pytestconfig, note):
+    def timed(request):
+        """From starting the workers to the stored result, with nothing compiled beforehand."""
+        with closing(RunContext(request)) as context:
+            context.studies(may_read_data=False)
+        shutil.rmtree(cache / "compiled", ignore_errors=True)
+        if (factor := pytestconfig.getoption("stop_at")) and benchmark.group in _fast_seconds:
+            request = replace(request, max_time=factor * _fast_seconds[benchmark.group])
+        started = time.perf_counter()
+        outcome = benchmark.pedantic(run, (request,))
+        if request.engine == "fast":
+            _fast_seconds[benchmark.group] = time.perf_counter() - started
+        if outcome.unfinished:
+            return note(stopped=benchmark.name, trials_finished=outcome.trained)
+        assert (outcome.trained, outcome.failed) == (2, 0)
+        engines = {json.loads(path.read_text())["provenance"]["engine"] for path in outcome.out.glob("trials/*.json")}
+        assert engines == {request.engine}
+
+    return timed
 
 
 def test_matrix_product(benchmark, tiny):
