@@ -1,7 +1,7 @@
 """What a task and a track must provide, and the registry that finds them by name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +14,7 @@ import pandas as pd
 from harness.core.errors import InputError, unknown
 from harness.core.files import BENCHMARKS
 from harness.core.interface import Array, Inputs, TaskInfo, Value, Values
+from harness.data.outside import Findings, GivenMeta, Sample
 from harness.data.reading import DataSource, SampleReader, Uri
 from harness.data.splits import SearchFold, Split
 from harness.records.trial import LabelledIds, Part
@@ -113,6 +114,16 @@ class Task(ABC):
     @abstractmethod
     def draw(self, figure: "Figure", samples: Mapping[str, Any]) -> None:
         """A picture of a few samples, each under its caption."""
+
+    def read_files(self, paths: Sequence[Path], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
+        """Anyone's samples in these files and folders, one at a time. Those that cannot be used go into `findings`."""
+        raise InputError(f"The {self.name} task reads no files but the benchmark's.")
+
+    def read_arrays(
+        self, given: Any, axes: Values, ids: Sequence[str], findings: Findings, meta: GivenMeta
+    ) -> Iterator[Sample]:
+        """The same for what `samples` or `inputs` returns."""
+        raise InputError(f"The {self.name} task reads no arrays.")
 
     def is_input_file(self, path: str) -> bool:
         """False for a file whose changes need not be watched."""
