@@ -1,15 +1,16 @@
 """Multi-label ECG diagnosis on PTB-XL."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from harness.core.errors import InputError
 from harness.core.interface import Array, Values
+from harness.data.outside import Findings, GivenMeta, Sample
 from harness.data.reading import DataSource, SampleReader
 from harness.tasks.base import Task
 from harness.tasks.ecg.ptbxl import PtbxlReader, copies_in
@@ -53,6 +54,18 @@ class EcgTask(Task):
 
     def is_input_file(self, path: str) -> bool:
         return not path.endswith(("_hr.hea", "_hr.dat"))
+
+    def read_files(self, paths: Sequence[Path], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
+        from harness.tasks.ecg.outside import read_records
+
+        return read_records(paths, findings, meta)
+
+    def read_arrays(
+        self, given: Any, axes: Values, ids: Sequence[str], findings: Findings, meta: GivenMeta
+    ) -> Iterator[Sample]:
+        from harness.tasks.ecg.outside import read_arrays
+
+        return read_arrays(given, ids, findings, meta)
 
     def fetch(self, downloads: "Downloads", rule: str) -> None:
         from harness.tasks.ecg.fetch import fetch_records

@@ -12,6 +12,7 @@ from harness.core.files import visible_files
 from harness.core.interface import Array
 from harness.data.reading import Block, Problems, SampleReader, describe_contents
 from harness.tasks.ecg import signals
+from harness.tasks.ecg.records import read_with_wfdb
 from harness.tasks.ecg.tables import DATABASE, STATEMENTS, matched_to_folds, read_tables
 
 _RECORDS_PER_BLOCK = 128
@@ -84,5 +85,5 @@ class PtbxlReader(SampleReader):
             self.problems.missing[f"ecg_id {name}"] = f"no {absent[0]}"
             return None
         with self.problems.recording_damage(f"{record}.hea or .dat"):
-            return signals.read_with_wfdb(record)
+            return read_with_wfdb(record)
         return None

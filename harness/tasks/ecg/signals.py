@@ -1,4 +1,4 @@
-"""Reads 100 Hz records: straight from their bytes if they are as PhysioNet wrote them, and otherwise with wfdb."""
+"""Reads PTB-XL's 100 Hz records straight from their bytes, if they are as PhysioNet wrote them."""
 
 import os
 import re
@@ -21,9 +21,6 @@ _STANDARD_HEADER = re.compile(
     + rb"\s*"
 )
 _MOST_HEADER_BYTES = 4096
-# By case-folded name, which makes the micro sign a Greek mu. No ECG is in megavolts.
-_MILLIVOLTS_IN = {"v": 1e3, "mv": 1.0, "uv": 1e-3, "\N{GREEK SMALL LETTER MU}v": 1e-3, "nv": 1e-6}
-_MILLIVOLTS_IN |= {"volt": 1e3, "millivolt": 1.0, "microvolt": 1e-3}
 
 
 def read_standard(records: Sequence[str]) -> tuple[Array, Array]:
@@ -46,35 +43,6 @@ def read_standard(records: Sequence[str]) -> tuple[Array, Array]:
     sums = sums.reshape(len(records), -1, len(LEADS)).sum(axis=1, dtype=np.int16)
     intact &= (sums == checksums.astype(np.int16)).all(axis=1) & (microvolts.min(axis=(1, 2)) > _INVALID)
     return np.divide(microvolts, np.float32(1000), dtype=np.float32), intact
-
-
-def read_with_wfdb(record: str) -> Array:
-    import wfdb
-
-    header = wfdb.read_header(record)
-    found = wfdb.read_record(record, layout="uniform")
-    values, leads = found.signals.values, found.metadata.signals
-    names = [lead.name.upper() for lead in leads]
-    if (values.shape, found.metadata.fs, sorted(names)) != (SHAPE, RATE_HZ, sorted(LEADS)):
-        raise ValueError(
-            f"it has {len(values):,} samples at {found.metadata.fs:g} Hz of the leads {', '.join(names)}, "
-            "not 10 seconds of the 12 standard leads at 100 Hz"
-        )
-    if not np.isfinite(values).all():
-        raise ValueError("it has invalid samples")
-    # wfdb does not compare the checksums itself.
-    for lead, stored, physical in zip(leads, header.signals, values.T, strict=True):
-        total = int(np.rint(physical * lead.adc_gain + lead.baseline).sum())
-        if stored.checksum is not None and (total - stored.checksum) % 2**16:
-            raise ValueError(f"lead {lead.name} in the .dat file does not have the checksum in the .hea file")
-    millivolts = values * [_millivolts_in(lead.units) for lead in leads]
-    return millivolts[:, [names.index(name) for name in LEADS]]
-
-
-def _millivolts_in(unit: str) -> float:
-    if not (factor := _MILLIVOLTS_IN.get(unit.casefold().removesuffix("s"))):
-        raise ValueError(f"its unit is '{unit}', not V, mV or uV")
-    return factor
 
 
 def _read_into(path: str, *buffers: bytearray | memoryview) -> int:

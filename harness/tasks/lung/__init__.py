@@ -1,15 +1,16 @@
 """Lung nodule malignancy on LIDC-IDRI."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from harness.core.interface import Array, Inputs, Nodule, Values
+from harness.data.outside import Findings, GivenMeta, Sample
 from harness.data.reading import DataSource, SampleReader, Uri
 from harness.tasks.base import Exported, Task
 from harness.tasks.lung.volumes import SIDE, STRATEGIES, chosen_slices, volume, with_rotations
@@ -54,6 +55,18 @@ class LungTask(Task):
 
         if rule:
             parse_rule(rule)
+
+    def read_files(self, paths: Sequence[Path], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
+        from harness.tasks.lung.outside import read_nodules
+
+        return read_nodules(paths, findings, meta)
+
+    def read_arrays(
+        self, given: Any, axes: Values, ids: Sequence[str], findings: Findings, meta: GivenMeta
+    ) -> Iterator[Sample]:
+        from harness.tasks.lung.outside import read_arrays
+
+        return read_arrays(given, int(axes["slices"]), ids, findings, meta)
 
     def fetch(self, downloads: "Downloads", rule: str) -> None:
         from harness.tasks.lung.fetch import fetch_slices

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from harness.core.errors import InputError, some
-from harness.core.files import digest
-from harness.core.interface import Array
+from harness.core.files import digest, visible_files
+from harness.core.interface import Array, Nodule
 from harness.data.reading import Block, DataSource, SampleReader
 from harness.tasks.base import FOLDS
 from harness.tasks.lung.rule import Rule, parse_rule
@@ -21,6 +20,7 @@ from harness.tasks.lung.sources import DamagedNoduleError, IncompleteNoduleError
 from harness.tasks.lung.sources.annotations import Mark
 from harness.tasks.lung.sources.folder import FolderSource
 from harness.tasks.lung.sources.images import Scan, checksum
+from harness.tasks.lung.volumes import as_arrays
 
 log = logging.getLogger(__name__)
 
@@ -80,13 +80,9 @@ class CohortReader(SampleReader):
 
     def blocks(self) -> Iterator[Block]:
         for row, slices in self.found():
-            arrays = {
-                "slices": slices,
-                "counts": np.array([row.slices], np.int32),
-                "widest": np.array([row.widest_slice], np.int32),
-                "voxel_mm": np.array([[row.pixel_spacing, row.slice_thickness]], np.float32),
-            }
-            yield Block([row.Index], arrays)
+            yield Block(
+                [row.Index], as_arrays(Nodule(slices, row.pixel_spacing, row.slice_thickness, row.widest_slice))
+            )
 
     def found(self) -> Iterator[tuple[Row, Array]]:
         altered = []
@@ -121,7 +117,7 @@ class CohortReader(SampleReader):
 def read_cohort(source: DataSource, rule: str = "", listed: pd.DataFrame | None = None) -> Iterator[CohortReader]:
     limits, listed = parse_rule(rule) if rule else None, thesis_list() if listed is None else listed
     if isinstance(source, Path):
-        yield CohortReader(source, FolderSource(source, listed), limits)
+        yield CohortReader(source, FolderSource(visible_files(source), listed), limits)
     else:
         from harness.tasks.lung.sources.database import DatabaseSource, connected
 

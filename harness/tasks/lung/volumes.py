@@ -28,6 +28,16 @@ def volume(nodule: Nodule, strategy: str, depth: int) -> Array:
     return padded.transpose(1, 2, 0)[..., None]
 
 
+def as_arrays(nodule: Nodule) -> dict[str, Array]:
+    """Its rows of the prepared arrays."""
+    return {
+        "slices": nodule.slices,
+        "counts": np.array([len(nodule.slices)], np.int32),
+        "widest": np.array([nodule.widest_slice], np.int32),
+        "voxel_mm": np.array([[nodule.pixel_spacing, nodule.slice_thickness]], np.float32),
+    }
+
+
 def with_rotations(inputs: Inputs, labels: Array, copies: tuple[int, ...]) -> tuple[Inputs, Array]:
     """Each volume at `copies[label]` evenly spaced in-plane angles, 0° included. Inputs beside it are repeated."""
     if all(array.ndim < 3 for array in arrays_of(inputs)):

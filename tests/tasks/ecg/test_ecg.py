@@ -8,7 +8,8 @@ import wfdb
 
 from harness.core.errors import InputError
 from harness.tasks import all_tracks, get_task
-from harness.tasks.ecg.signals import LEADS, read_standard, read_with_wfdb
+from harness.tasks.ecg.records import read_with_wfdb
+from harness.tasks.ecg.signals import LEADS, read_standard
 from harness.tasks.ecg.tables import DATABASE, STATEMENTS, read_tables
 from harness.tasks.obtain import find_prepared, source_in
 from harness.tasks.preparation import prepare

@@ -104,13 +104,18 @@ class NoduleSource(ABC):
         pngs = self._pngs(row)
         if all(pngs):
             return np.stack(self._decode([(copies, slice_of_png) for copies in pngs]))
-        mark = self.mark(row)
+        return self.cut(self.mark(row), self.exams[row.series_uid][0].origin)
+
+    def cut(self, mark: Mark, origin: str) -> Array:
+        """From the CT images. A fault in its contours is recorded under `origin`."""
         images = [(self.dicoms(roi), partial(grey_of_dicom, uid=roi.image_uid)) for roi in mark.contours]
         absent = [roi.image_uid for roi, (copies, _) in zip(mark.contours, images, strict=True) if not copies]
         greys = self._decode([image for image in images if image[0]])
         if absent:
             raise IncompleteNoduleError(f"no image {some(list(dict.fromkeys(absent)), most=1, separator=' ')}")
-        with self.problems.recording_damage(self.exams[row.series_uid][0].origin):
+        with self.problems.recording_damage(origin):
+            if not all(contour.points for contour in mark.contours):
+                raise ValueError("a contour has no points")
             return cut_out(greys, [np.array(contour.points) for contour in mark.contours])
         raise DamagedNoduleError
 

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +12,6 @@ import pandas as pd
 from pydicom.uid import CTImageStorage
 
 from harness.core.errors import some
-from harness.core.files import visible_files
 from harness.core.interface import Array
 from harness.data.reading import Problems
 from harness.tasks.lung.sources import File, IncompleteNoduleError, NoduleSource, Row
@@ -31,11 +30,11 @@ _CLASS_FOLDER = re.compile(r"/(benigno|maligno)(/[^/]+){1,2}$", re.IGNORECASE)
 class FolderSource(NoduleSource):
     """Files are opened only when needed: with the whole export, a search for DICOM files would take minutes."""
 
-    def __init__(self, folder: Path, listed: pd.DataFrame) -> None:
+    def __init__(self, files: Iterable[str], listed: pd.DataFrame) -> None:
         super().__init__(listed)
         self._exported: dict[tuple[str, int], list[File]] = defaultdict(list)
         self._numbered, self._others = [], []
-        for path in visible_files(folder):
+        for path in files:
             if match := _EXPORTED.search(path):
                 self._exported[f"{match[1].lower()}/{int(match[2])}", int(match[3])].append(_file(path))
             elif _NUMBERED.fullmatch(path):
@@ -43,8 +42,13 @@ class FolderSource(NoduleSource):
             else:
                 self._others.append(path)
 
+    @property
+    def images(self) -> dict[str, list[str]]:
+        """The files of each CT image, by its UID."""
+        return self._identified[0]
+
     def dicoms(self, contour: Contour) -> list[File]:
-        return [_file(path) for path in self._identified[0].get(contour.image_uid, [])]
+        return [_file(path) for path in self.images.get(contour.image_uid, [])]
 
     def slices(self, row: Row) -> Array:
         try:

@@ -78,6 +78,10 @@ def read_header(file: BinaryIO) -> pydicom.FileDataset:
         raise ValueError("it is not a DICOM file") from None
 
 
+def series_of_dicom(path: str) -> str:
+    return str(pydicom.dcmread(path, stop_before_pixels=True).get("SeriesInstanceUID", "which it does not name"))
+
+
 def scan_of_dicom(content: bytes) -> Scan:
     image = _parse(content)
     return Scan(str(image.PatientID), float(image.PixelSpacing[0]), float(image.SliceThickness))
