@@ -1,8 +1,9 @@
 """A benchmark harness for clinical machine learning.
 
 `load` gives a track's folds as arrays, `score` scores predictions made on them, `run` trains a matrix of entries, and
-`results` opens a leaderboard or a run as DataFrames. `pack` and `unpack` carry data to an offline machine. Bad input
-raises `InputError`. Entries import `Recipe` and their other types from here too.
+`results` opens a leaderboard or a run as DataFrames. `load_model` opens a model that a run has kept. `pack` and
+`unpack` carry data to an offline machine. Bad input raises `InputError`. Entries import `Recipe` and their other types
+from here too.
 """
 
 from importlib import import_module
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from harness.api.datasets import pack, unpack
     from harness.api.folds import Fold, Folds, Part, load
     from harness.api.leaderboards import Results, results
+    from harness.api.models import KeptModel, load_model
     from harness.api.runs import Run, run
     from harness.api.scores import Score, score
     from harness.core.errors import InputError
@@ -23,6 +25,7 @@ __all__ = [
     "Fold",
     "Folds",
     "InputError",
+    "KeptModel",
     "Nodule",
     "Part",
     "Plateau",
@@ -32,6 +35,7 @@ __all__ = [
     "Score",
     "TaskInfo",
     "load",
+    "load_model",
     "pack",
     "results",
     "run",
@@ -44,6 +48,7 @@ _NAMES_BY_MODULE = {
     "api.datasets": ("pack", "unpack"),
     "api.folds": ("Fold", "Folds", "Part", "load"),
     "api.leaderboards": ("Results", "results"),
+    "api.models": ("KeptModel", "load_model"),
     "api.runs": ("Run", "run"),
     "api.scores": ("Score", "score"),
     "core.errors": ("InputError",),

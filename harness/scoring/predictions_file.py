@@ -19,11 +19,13 @@ from harness.data.ids import match_ids
 from harness.metrics.scores import deviation, mean, score
 from harness.tasks.base import Track
 
+# The column in which `harness predict` marks a sample that the model had in "training" or in "validation".
+SEEN_IN = "seen_in"
 _MOST_BYTES = 100 * 2**20
 _DELIMITERS = ",;\t "
 _FRAME = "The DataFrame"
 
-# By each row's place, such as "mine.csv, line 2": its id, its probabilities, and its seed if it has one.
+# By each row's place, such as "mine.csv, line 2": its id, its probabilities, and any seed and `SEEN_IN`.
 _Rows: TypeAlias = dict[str, list[str]]
 
 log = logging.getLogger(__name__)
@@ -61,6 +63,8 @@ def read_predictions(track: Track, given: Path | pd.DataFrame) -> list[dict[str,
     source, wanted = str(given) if isinstance(given, Path) else _FRAME, ["id", *classes]
     header, rows = _file_rows(given, wanted) if isinstance(given, Path) else _frame_rows(given, wanted)
     truths, known = track.scored_samples, set(track.folds().index)
+    if SEEN_IN in header:
+        _require_unseen(track, [(row[0], row.pop()) for row in rows.values()], known, source)
     seeds = _by_seed_and_id(rows, known, len(classes))
     ids = dict.fromkeys(name for seed in seeds for name in seed)
     # Records are numbered, and a track leaves out those that have no label by its rules.
@@ -93,6 +97,19 @@ def read_predictions(track: Track, given: Path | pd.DataFrame) -> list[dict[str,
     return found
 
 
+def _require_unseen(track: Track, marks: list[tuple[str, str]], known: Collection[str], source: str) -> None:
+    """A track that is scored on its validation part lets that part steer the training."""
+    scored = {name for truth in track.scored_samples.values() for name in truth.ids}
+    forbidden = {"training", "validation"} - {track.scored}
+    names = match_ids([name for name, _ in marks], known)
+    if seen := [name for name, (_, part) in zip(names, marks, strict=True) if name in scored and part in forbidden]:
+        raise InputError(
+            f"{source} is from a model that was trained or validated on {len(seen):,} of the scored samples "
+            f"({some(seen, most=3)}), as its column {SEEN_IN} says, so its score would be too high. "
+            "Predict each sample only with the fold that tests it, or use the run's stored predictions."
+        )
+
+
 def are_labels(track: Track, predictions: dict[str, Array]) -> bool:
     return all((values == track.scored_samples[name].array()).all() for name, values in predictions.items())
 
@@ -117,12 +134,12 @@ def _header(cells: Iterable[object]) -> list[str]:
 
 
 def _columns(header: list[str], wanted: list[str], source: object) -> list[int]:
-    """The places of the wanted columns, and then that of any seed. It is empty if a wanted one is missing."""
+    """The places of the wanted columns, and then of any seed and mark. It is empty if a wanted one is missing."""
     if not all(name.lower() in header for name in wanted):
         return []
     if twice := [name for name in wanted if header.count(name.lower()) > 1]:
         raise InputError(f"{source} has more than one column {some(twice)}. Keep one.")
-    return [header.index(name.lower()) for name in (*wanted, "seed") if name.lower() in header]
+    return [header.index(name.lower()) for name in (*wanted, "seed", SEEN_IN) if name.lower() in header]
 
 
 def _frame_rows(frame: pd.DataFrame, wanted: list[str]) -> tuple[list[str], _Rows]:

@@ -3,26 +3,36 @@
 import tempfile
 import traceback
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from harness.core.errors import is_disk_full, summary
+from harness.core.errors import BrokenRuleError, is_disk_full, summary
 from harness.training.entry_model import EntryModel
 from harness.training.job import SavedModel
+from harness.training.reloading import require_same_when_reloaded
+from harness.training.seen import write_seen
+
+if TYPE_CHECKING:
+    from harness.training.worker import TrialContext
 
 
-def save(model: EntryModel) -> SavedModel:
+def save(context: "TrialContext") -> SavedModel:
     """A model that cannot be saved still has its score, so that is no error."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         try:
-            model.trainer.save(folder)
-            if model.preprocess:
-                model.preprocess.save(folder)
+            context.trainer.save(folder)
+            if context.preprocess:
+                context.preprocess.save(folder)
+            write_seen(context.job, folder)
+            require_same_when_reloaded(context)
         except Exception as error:
             if isinstance(error, OSError) and is_disk_full(error):
                 raise
             traceback.print_exc()
-            return SavedModel(model.spec.key, {}, summary(error))
-        return SavedModel(model.spec.key, {path.name: path.read_bytes() for path in folder.iterdir()})
+            return SavedModel(
+                context.spec.key, {}, str(error) if isinstance(error, BrokenRuleError) else summary(error)
+            )
+        return SavedModel(context.spec.key, {path.name: path.read_bytes() for path in folder.iterdir()})
 
 
 def load(model: EntryModel, folder: Path) -> None:

@@ -1,0 +1,1 @@
+"""Uses a kept model: feeds samples to a worker that holds its members, and writes what they predict."""

@@ -1,0 +1,45 @@
+"""The list of the samples that a model was trained or validated on, which is saved with it."""
+
+import csv
+import hashlib
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from harness.core.interface import Array, Value
+from harness.data.prepared import Prepared
+from harness.tasks.base import Task
+from harness.training.job import Job
+
+FILE = "seen.csv"
+_BLOCK = 256
+
+
+def input_digest(values: Array) -> str:
+    """Recognises a sample's input under any name. It does not give the values away."""
+    return hashlib.sha256((values + 0).tobytes()).hexdigest()[:16]  # Adding makes -0.0 into 0.0.
+
+
+def write_seen(job: Job, folder: Path) -> None:
+    digests = _digests(job.task, job.spec.data, tuple(job.spec.axes.items()))
+    parts = {"training": job.train.ids, "validation": job.validation.ids if job.validation else []}
+    with (folder / FILE).open("w", encoding="utf-8", newline="") as file:
+        rows = ((name, part, digests[name]) for part, ids in parts.items() for name in ids)
+        csv.writer(file, lineterminator="\n").writerows([("id", "part", "digest"), *rows])
+
+
+def read_seen(folder: Path) -> Iterator[dict[str, str]]:
+    with (folder / FILE).open(encoding="utf-8", newline="") as file:
+        yield from csv.DictReader(file)
+
+
+@lru_cache(maxsize=16)
+def _digests(task: Task, data: str, axes: tuple[tuple[str, Value], ...]) -> dict[str, str]:
+    """Of all the samples, since a worker's later trials need them too."""
+    prepared, digests = Prepared(task.name, data), list[str]()
+    for start in range(0, len(prepared.ids), _BLOCK):
+        rows = np.arange(start, min(start + _BLOCK, len(prepared.ids)))
+        digests += map(input_digest, task.inputs(task.samples(prepared.arrays(), rows), dict(axes)))
+    return dict(zip(prepared.ids, digests, strict=True))
