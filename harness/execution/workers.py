@@ -108,9 +108,15 @@ def last_output(log: Path, start: int = 0) -> bytes:
 class Workers:
     """One process for each environment, started when first needed and again after a crash. Calls take turns."""
 
-    def __init__(self, environment: Mapping[str, str] | None = None, time_limit: float | None = None) -> None:
+    def __init__(
+        self,
+        environment: Mapping[str, str] | None = None,
+        time_limit: float | None = None,
+        calls_per_process: float = _CALLS_PER_PROCESS,
+    ) -> None:
         """`environment` overrides that of every call. `time_limit` is in seconds for one trial."""
         self._environment, self._time_limit = dict(environment or {}), time_limit
+        self._calls_per_process = calls_per_process
         self._processes: dict[str, _Process] = {}
         self._turn, self._starting, self._closed = threading.Lock(), threading.Lock(), False
 
@@ -150,7 +156,7 @@ class Workers:
                 if self._closed and isinstance(error, CallFailedError):
                     raise CancelledError from None
                 raise
-            if process.calls >= _CALLS_PER_PROCESS or outcome == "no gpu":
+            if process.calls >= self._calls_per_process or outcome == "no gpu":
                 self._stop(key)
         if outcome == "returned":
             return answer

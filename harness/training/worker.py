@@ -143,7 +143,7 @@ class TrialContext(EntryModel):
         if self.has_own_inputs and part not in self._held_out:
             ids = np.array(validation.ids if validation else self.job.test_ids)
             self._held_out[part] = compute_independently(
-                lambda rows: self._inputs(ids[rows].tolist()), len(ids), self.module, DEPENDENT_INPUTS
+                lambda rows: self.inputs_of(ids[rows].tolist()), len(ids), self.module, DEPENDENT_INPUTS
             )
         return (self._held_out_inputs(part, validation.ids), _labels(validation)) if validation else None
 
@@ -215,10 +215,10 @@ class TrialContext(EntryModel):
 
     def _held_out_inputs(self, part: Part, ids: list[str]) -> Inputs:
         if part not in self._held_out:
-            self._held_out[part] = self._inputs(ids)
+            self._held_out[part] = self.inputs_of(ids)
         return self._held_out[part]
 
-    def _inputs(self, ids: list[str]) -> Inputs:
+    def inputs_of(self, ids: list[str]) -> Inputs:
         return self.preprocessed(self._prepared(ids))
 
     def _prepared(self, ids: list[str]) -> Inputs:
