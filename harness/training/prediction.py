@@ -37,9 +37,14 @@ class _LoadedMember:
     def predict(self, arrays: Mapping[str, Array], meta: pd.DataFrame) -> Array:
         # A hook may import the entry's other files as it runs.
         sys.modules.update(self._modules)
-        sys.path[:] = self._path
-        samples = self.entry.task.samples(arrays, np.arange(len(meta)))
-        return self.entry.probabilities(self.entry.preprocessed(self.entry.prepared(samples, meta)))
+        path, sys.path = sys.path, self._path
+        try:
+            samples = self.entry.task.samples(arrays, np.arange(len(meta)))
+            return self.entry.probabilities(self.entry.preprocessed(self.entry.prepared(samples, meta)))
+        finally:
+            sys.path = path
+            for name in self._modules:
+                del sys.modules[name]
 
 
 # A worker serves one model.

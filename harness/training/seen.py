@@ -3,12 +3,13 @@
 import csv
 import hashlib
 from collections.abc import Iterator
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from cachetools import LRUCache, cached
 
-from harness.core.interface import Array, Value
+from harness.core.files import digest
+from harness.core.interface import Array, Values
 from harness.data.prepared import Prepared
 from harness.tasks.base import Task
 from harness.training.job import Job
@@ -23,7 +24,7 @@ def input_digest(values: Array) -> str:
 
 
 def write_seen(job: Job, folder: Path) -> None:
-    digests = _digests(job.task, job.spec.data, tuple(job.spec.axes.items()))
+    digests = _digests(job.task, job.spec.data, job.spec.axes)
     parts = {"training": job.train.ids, "validation": job.validation.ids if job.validation else []}
     with (folder / FILE).open("w", encoding="utf-8", newline="") as file:
         rows = ((name, part, digests[name]) for part, ids in parts.items() for name in ids)
@@ -35,11 +36,11 @@ def read_seen(folder: Path) -> Iterator[dict[str, str]]:
         yield from csv.DictReader(file)
 
 
-@lru_cache(maxsize=16)
-def _digests(task: Task, data: str, axes: tuple[tuple[str, Value], ...]) -> dict[str, str]:
+@cached(LRUCache(maxsize=16), key=lambda task, data, axes: digest(task.name, data, axes))
+def _digests(task: Task, data: str, axes: Values) -> dict[str, str]:
     """Of all the samples, since a worker's later trials need them too."""
     prepared, digests = Prepared(task.name, data), list[str]()
     for start in range(0, len(prepared.ids), _BLOCK):
         rows = np.arange(start, min(start + _BLOCK, len(prepared.ids)))
-        digests += map(input_digest, task.inputs(task.samples(prepared.arrays(), rows), dict(axes)))
+        digests += map(input_digest, task.inputs(task.samples(prepared.arrays(), rows), axes))
     return dict(zip(prepared.ids, digests, strict=True))

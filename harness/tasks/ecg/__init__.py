@@ -71,9 +71,9 @@ class EcgTask(Task):
         return not path.endswith(("_hr.hea", "_hr.dat"))
 
     def read_files(self, paths: Sequence[Path], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
-        from harness.tasks.ecg.outside import read_records
+        from harness.tasks.ecg.outside import read_files
 
-        return read_records(paths, findings, meta)
+        return read_files(paths, findings, meta)
 
     def read_arrays(
         self, given: Any, axes: Values, ids: Sequence[str], findings: Findings, meta: GivenMeta

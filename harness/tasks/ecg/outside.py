@@ -12,7 +12,7 @@ from harness.core.errors import InputError
 from harness.data.outside import Findings, GivenMeta, Sample, distinct_names, files_in, nothing_in
 from harness.tasks.ecg.records import LONGEST_GAP_SECONDS, Ecg, read_ecg, read_header
 from harness.tasks.ecg.signals import RATE_HZ, SHAPE
-from harness.tasks.ecg.tables import DATABASE, read_metadata
+from harness.tasks.ecg.tables import DATABASE, OLDEST, read_metadata
 from harness.tasks.ecg.windows import fault_of, flat_leads, windows_of
 
 _SIGNAL_FILES = (".dat", ".mat")
@@ -22,11 +22,9 @@ _PTBXL = re.compile(r"(\d{5})_[lh]r|HR(\d{5})")
 _IN_COMMENT = re.compile(r"(?:^\s*|<)(age|sex|gender)>?\s*[:=]\s*([^<]*)", re.IGNORECASE)
 _YEARS = re.compile(r"(>?)\s*(\d+(?:[.,]\d*)?)\s*(?:y|yrs?|years?)?")
 _SEXES = {"m": "male", "male": "male", "f": "female", "female": "female"}
-# PTB-XL does not tell higher ages apart.
-_OLDEST = 90.0
 
 
-def read_records(paths: Sequence[Path], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
+def read_files(paths: Sequence[Path], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
     """One record at a time. A path may be a folder, a header, a signal file, or a record's name without an ending."""
     files = files_in([_header_of(path) for path in paths])
     records = [file.removesuffix(".hea") for file in files if file.endswith(".hea")]
@@ -113,7 +111,7 @@ def _person(values: Mapping[str, Any]) -> dict[str, Any]:
     age, sex = (str(values.get(name, "")).strip().lower() for name in ("age", "sex"))
     known: dict[str, Any] = {"sex": _SEXES[sex]} if sex in _SEXES else {}
     if years := _YEARS.fullmatch(age):
-        known["age"] = min(float(years[2].replace(",", ".")) + bool(years[1]), _OLDEST)
+        known["age"] = min(float(years[2].replace(",", ".")) + bool(years[1]), OLDEST)
     return known
 
 

@@ -73,9 +73,9 @@ class LungTask(Task):
             parse_rule(rule)
 
     def read_files(self, paths: Sequence[Path], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
-        from harness.tasks.lung.outside import read_nodules
+        from harness.tasks.lung.outside import read_files
 
-        return read_nodules(paths, findings, meta)
+        return read_files(paths, findings, meta)
 
     def read_arrays(
         self, given: Any, axes: Values, ids: Sequence[str], findings: Findings, meta: GivenMeta

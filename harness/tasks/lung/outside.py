@@ -33,7 +33,7 @@ _SLICE = re.compile(r"(.*?)[-_ ]?(\d*)\.png", re.IGNORECASE)
 _SIZES = ("pixel_spacing", "slice_thickness")
 
 
-def read_nodules(paths: Sequence[Path], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
+def read_files(paths: Sequence[Path], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
     """One nodule at a time. One of the cohort that is there in both forms is read from its PNGs, as for a run."""
     files, listed = files_in(paths), thesis_list()
     pictures = [file for file in files if file.lower().endswith(".png")]
