@@ -74,7 +74,7 @@ class KeptModel:
             ((40, 5), ['NORM', 'STTC', 'CD', 'MI', 'HYP'])
         """
         if not isinstance(meta, pd.DataFrame | None):
-            raise InputError(f"`meta` must be a DataFrame, not a {type(meta).__name__}.")
+            raise InputError(f"`meta` must be a DataFrame, not {type(meta).__name__}.")
         with user_call():
             if paths := _as_paths(samples):
                 found = self._of_files(paths, {} if meta is None else meta_by_id(meta))
@@ -224,5 +224,5 @@ def _as_paths(given: Any) -> list[Path]:
 
 def _count(given: Any) -> int:
     if isinstance(given, Nodule) or not (isinstance(given, list | tuple) or getattr(given, "shape", None)):
-        raise InputError(f"Give an array or a list of samples, or a list of paths, not a {type(given).__name__}.")
+        raise InputError(f"Give an array or a list of samples, or a list of paths, not {type(given).__name__}.")
     return len(given)

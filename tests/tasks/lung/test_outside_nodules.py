@@ -58,9 +58,10 @@ def test_scans_that_lack_something_are_named_and_the_others_are_read(few_scans):
     assert {f"{folder}/2/0.dcm", "SYNTHETIC-0002/Nodule 001"} < findings.damaged.keys()
 
 
-def test_png_slices_are_grouped_and_put_in_order(few_scans, tmp_path):
-    arrays = next(iter(prepared(*few_scans).values()))
-    slices, pictures = np.concatenate([arrays["slices"]] * 3), tmp_path / "pictures"
+def test_png_slices_are_grouped_and_put_in_order(tmp_path):
+    distances = np.hypot(*np.ogrid[-32:32, -32:32])
+    slices = np.array([200 * (distances < radius) for radius in [*range(2, 12), 5]], np.uint8)
+    pictures = tmp_path / "pictures"
     pictures.mkdir()
     save(slices, pictures / "mine" / "slice_{}.png", first=1)
     save(slices[:2], pictures / "a-{}.png")
@@ -69,7 +70,8 @@ def test_png_slices_are_grouped_and_put_in_order(few_scans, tmp_path):
     save([np.ones((512, 512), np.uint8)], pictures / "whole-{}.png")
     (pictures / "gap-1.png").unlink()
     found, findings = read(pictures, meta={"mine": {"pixel_spacing": "0,7", "slice_thickness": 2.5}})
-    np.testing.assert_equal(found["mine"], arrays | {"slices": slices, "counts": [len(slices)]})
+    sizes = np.array([[0.7, 2.5]], np.float32)
+    np.testing.assert_equal(found["mine"], {"slices": slices, "counts": [11], "widest": [9], "voxel_mm": sizes})
     assert np.isnan(found["a"]["voxel_mm"]).all() and list(findings.notes.values()) == [["a"]]
     for name, words in {"gap": "lacks slice 1", "unmasked": "not masked", "whole": "512×512"}.items():
         assert words in findings.damaged[str(pictures / name)]
