@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -75,6 +75,7 @@ class KeptModel:
         """
         if not isinstance(meta, pd.DataFrame | None):
             raise InputError(f"`meta` must be a DataFrame, not {type(meta).__name__}.")
+        samples = list(samples) if isinstance(samples, Iterator) else samples
         with user_call():
             if paths := _as_paths(samples):
                 found = self._of_files(paths, {} if meta is None else meta_by_id(meta))
@@ -156,7 +157,7 @@ def load_model(
         require_intact(folder, model)
         kept_weights(folder / CODE / model.entry, folder)
         if model.caveats:
-            log.warning("%s is not fully trained on the real data: %s.", model.id, "; ".join(model.caveats))
+            log.warning("%s does not come from a full run on the real data: %s.", model.id, "; ".join(model.caveats))
         return KeptModel(Ensemble(folder, model, backend, device or os.environ.get("HARNESS_DEVICE") or "auto"))
 
 

@@ -1,7 +1,9 @@
 """Other people's ECGs: WFDB files and folders, or arrays, with the age and sex that come with them."""
 
+import csv
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from harness.core.errors import InputError
+from harness.core.interface import Array
 from harness.data.outside import Findings, GivenMeta, Sample, distinct_names, files_in, nothing_in
 from harness.tasks.ecg.records import LONGEST_GAP_SECONDS, Ecg, read_ecg, read_header
 from harness.tasks.ecg.signals import RATE_HZ, SHAPE
-from harness.tasks.ecg.tables import DATABASE, OLDEST, read_metadata
+from harness.tasks.ecg.tables import OLDEST, read_metadata
 from harness.tasks.ecg.windows import fault_of, flat_leads, windows_of
 
 _SIGNAL_FILES = (".dat", ".mat")
@@ -36,7 +39,7 @@ def read_files(paths: Sequence[Path], findings: Findings, meta: GivenMeta) -> It
             findings.damaged[str(path)] = "it is no file of a WFDB record"
     unclaimed = {file for file in signal_files if not Path(file).with_suffix(".hea").exists()}
     segments: set[str] = set()
-    table_in = cache(read_metadata)
+    people_in = cache(_people_in)
     # In this order, a record comes before the segments that are named after it.
     for record, name in zip(records, distinct_names(records), strict=True):
         if record in segments:
@@ -49,8 +52,8 @@ def read_files(paths: Sequence[Path], findings: Findings, meta: GivenMeta) -> It
             ecg = read_ecg(record, header)
             windows, remarks = windows_of(ecg.millivolts)
             known, number = _in_comments(header.comments), _ptbxl_id(record)
-            if number and (home := _ptbxl_folder(record)) and number in table_in(home).index:
-                known = _person(table_in(home).loc[number].to_dict()) | known
+            if number:
+                known = _person(people_in(Path(record).absolute().parent.parent).get(number, {})) | known
             known |= _given(name, meta.get(name) or meta.get(number or "") or {})
             findings.note(name, *_remarks(ecg), *remarks)
             sample = Sample(name, [{"signals": window[None]} for window in windows], known, number)
@@ -60,7 +63,7 @@ def read_files(paths: Sequence[Path], findings: Findings, meta: GivenMeta) -> It
 
 
 def read_arrays(given: Any, ids: Sequence[str], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
-    for name, record in zip(ids, map(np.asarray, given), strict=True):
+    for name, record in zip(ids, map(_as_array, given), strict=True):
         if record.shape != SHAPE or record.dtype.kind not in "fiu":
             raise InputError(
                 f"The model takes an array of records × {SHAPE[0]} × {SHAPE[1]} numbers, in mV at {RATE_HZ} Hz, but a "
@@ -74,6 +77,13 @@ def read_arrays(given: Any, ids: Sequence[str], findings: Findings, meta: GivenM
         fault = fault_of(window)
         findings.note(name, *(["Flat, or not in mV, and used as it is"] if fault else flat_leads(window)))
         yield Sample(name, [{"signals": window[None]}], _given(name, meta.get(name, {})))
+
+
+def _as_array(record: Any) -> Array:
+    try:
+        return np.asarray(record)
+    except ValueError:  # Its parts have different lengths.
+        return np.empty(len(record), object)
 
 
 def _header_of(path: Path) -> Path:
@@ -96,9 +106,11 @@ def _ptbxl_id(record: str) -> str | None:
     return match and str(int(match[1] or match[2]))
 
 
-def _ptbxl_folder(record: str) -> Path | None:
-    """PTB-XL keeps age and sex in a table, two folders above a record's."""
-    return next((folder for folder in Path(record).absolute().parents[:3] if (folder / DATABASE).is_file()), None)
+def _people_in(records_folder: Path) -> Mapping[Any, Any]:
+    """PTB-XL keeps age and sex in a table beside records100/ and records500/. Without it, they are unknown."""
+    with suppress(OSError, ValueError, csv.Error):
+        return read_metadata(records_folder.parent)[["age", "sex"]].to_dict("index")
+    return {}
 
 
 def _in_comments(comments: Iterable[str]) -> dict[str, Any]:

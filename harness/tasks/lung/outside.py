@@ -88,18 +88,18 @@ _Found = tuple[str, Nodule, str | None]
 
 
 def _from_pictures(files: Sequence[str], listed: Sequence[Row], findings: Findings) -> Iterator[_Found]:
-    """A nodule of the cohort, which its pixels or the lab's file names tell, has the cohort's id."""
+    """A nodule of the cohort, which its pixels or its name tell, has the cohort's id."""
     by_checksum = {row.crc32: row for row in listed}
-    by_name = {row.png_folder.replace("/", ""): row for row in listed}
+    by_name = {name: row for row in listed for name in (row.png_folder.replace("/", ""), row.Index.lower())}
     groups, done = _grouped(files), set()
     for (place, stem), name in zip(groups, distinct_names(place for place, _ in groups), strict=True):
         slices = None
         with findings.recording_damage(place):
             stack = _stacked(groups[place, stem])
             row = by_checksum.get(checksum(stack))
-            if not row and (row := by_name.get(stem.lower())):
+            if not row and (row := by_name.get(stem.lower()) or by_name.get(name.lower())):
                 if len(stack) != row.slices:
-                    raise ValueError(f"it has {len(stack)} slices, but the cohort's {stem} has {row.slices}")
+                    raise ValueError(f"it has {len(stack)} slices, but the cohort's {row.Index} has {row.slices}")
                 findings.note(name if row.Index in done else row.Index, "It does not have the thesis' pixels")
             slices = stack
         if slices is not None and row:
