@@ -137,10 +137,10 @@ def _resampled(values: Array, ratio: Fraction) -> Array:
 
 @lru_cache(maxsize=16)
 def _low_pass(factor: int) -> Array:
-    """SciPy's own anti-aliasing filter, which `resample_poly` would design again for each lead."""
+    """At 100 Hz it passes up to 40 Hz and stops 50 Hz, so mains hum does not alias. PTB-XL's spectra end alike."""
     from scipy.signal import firwin
 
-    return firwin(20 * factor + 1, 1 / factor, window=("kaiser", 5.0))
+    return firwin(36 * factor + 1, 0.9 / factor, window=("kaiser", 5.65))
 
 
 def _millivolts_in(unit: str) -> float:

@@ -40,10 +40,11 @@ def signals(sample):
 @pytest.mark.parametrize("rate", [100, 128, 257, 360.5, 500, 1000])
 def test_any_rate_gives_the_same_waves_and_mains_hum_does_not_alias(tmp_path, rate):
     values = waves(rate=rate) + 5
-    hum = 0.5 * np.sin(2 * np.pi * 60 * np.arange(len(values)) / rate)[:, None] * (rate > 120)
+    phase = 2 * np.pi * np.arange(len(values))[:, None] / rate
+    hum = 0.3 * (np.cos(50 * phase) + np.sin(60 * phase)) * (rate > 120)
     found, findings = read(write(tmp_path / "r", values + hum, rate))
-    # Taking every nth sample would leave 0.5 mV at 40 Hz.
-    assert np.abs(signals(found["r"])[0] - 5 - waves())[10:-10].max() < 0.01
+    # The filter reaches 18 samples to each side. Taking every nth sample would leave all the hum, at 50 and 40 Hz.
+    assert np.abs(signals(found["r"])[0] - 5 - waves())[18:-18].max() < 0.01
     assert findings == Findings()
 
 
