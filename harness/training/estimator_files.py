@@ -27,6 +27,7 @@ _UNNAMED = "harness_unnamed"
 _FITTED_PARTS = {
     *("builtins.NoneType", "builtins.frozenset", "builtins.range", "functools.partial", "numpy.dtype"),
     *("scipy.interpolate._bsplines.BSpline", "scipy.interpolate._interpolate.interp1d"),
+    "scipy._lib.array_api_compat.numpy._aliases.asarray",
     *("sklearn.utils._bunch.Bunch", "sklearn.utils.validation.check_array"),
 }
 _WITH_SCORE_FUNCTIONS = ("feature_selection", "metrics")

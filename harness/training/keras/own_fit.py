@@ -248,7 +248,9 @@ class _Epochs(keras.callbacks.Callback):
             add_epoch(self._fitted, logs)
             self._fitted_epochs += 1
 
-        counter = keras.callbacks.LambdaCallback(on_epoch_end=end_epoch, on_train_batch_end=lambda *_: self._report())
+        counter = keras.callbacks.LambdaCallback(
+            on_epoch_end=end_epoch, on_train_batch_end=lambda batch, logs: self._report()
+        )
         settings |= {"epochs": settings.get("initial_epoch", 0) + math.ceil(epochs), "verbose": 0}
         return KERAS_FIT(model, **settings | {"callbacks": [*recipes, *own, counter]})
 
