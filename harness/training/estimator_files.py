@@ -27,7 +27,8 @@ _UNNAMED = "harness_unnamed"
 _FITTED_PARTS = {
     *("builtins.NoneType", "builtins.frozenset", "builtins.range", "functools.partial", "numpy.dtype"),
     *("scipy.interpolate._bsplines.BSpline", "scipy.interpolate._interpolate.interp1d"),
-    "scipy._lib.array_api_compat.numpy._aliases.asarray",
+    *("scipy._lib.array_api_compat.numpy._aliases.asarray", "scipy.sparse._csr.csr_matrix"),
+    *(f"sklearn.utils._metadata_requests.{name}" for name in ("MetadataRequest", "MethodMetadataRequest")),
     *("sklearn.utils._bunch.Bunch", "sklearn.utils.validation.check_array"),
 }
 _WITH_SCORE_FUNCTIONS = ("feature_selection", "metrics")

@@ -125,7 +125,9 @@ def test_a_trainer_fits_predicts_saves_and_loads(name, job, tinylib, tmp_path):
         (folder := tmp_path / "saved").mkdir()
         trainer.save(folder)
     # Every pickle of the last twenty years begins with this byte.
-    assert any(folder.iterdir()) and all(path.read_bytes()[0] != 0x80 for path in folder.iterdir())
+    # A safetensors file begins with the length of its header, which then follows as JSON.
+    contents = [path.read_bytes() for path in folder.iterdir()]
+    assert contents and all(content[0] != 0x80 or content[8:9] == b"{" for content in contents)
     with worker.open_trial(made, engine) as context:
         context.trainer.load(folder)
         assert np.reshape(context.trainer.predict(inputs), labels.shape) == pytest.approx(predictions, abs=1e-6)

@@ -71,7 +71,7 @@ class OwnFitTrainer(KerasTrainer):
 
     @staticmethod
     def cost(model: Any, input_shape: tuple[int, ...] = ()) -> Cost:
-        return KerasTrainer.cost(model.model)
+        return KerasTrainer.cost(model.model if isinstance(model, OwnFit) else model)
 
     def fit(self, context: TrialContext) -> History:
         arguments, data, calls = self._rehearsed(context)

@@ -118,7 +118,7 @@ def fit(self, hp, model, x, y, validation_data=None, callbacks=None):
     assert reloaded(run) == pytest.approx(run.predictions, abs=1e-6)
     size = sum(path.stat().st_size for path in run.folder.iterdir())
     with worker.open_trial(made) as context:
-        assert context.trainer.cost(context.trainer.own).model_bytes == pytest.approx(size, rel=0.3)
+        assert context.trainer.cost(context.trainer.model).model_bytes == pytest.approx(size, rel=0.3)
 
 
 ON_BATCH = """
