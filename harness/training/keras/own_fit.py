@@ -3,7 +3,6 @@
 import json
 import math
 import shutil
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
 from copy import copy
@@ -13,7 +12,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import keras
 import numpy as np
 
 from harness.core.errors import some
@@ -21,20 +19,16 @@ from harness.core.inputs import as_float32, as_rows, length, take
 from harness.core.interface import Array, Inputs, Recipe
 from harness.training.hypermodels import OwnFit
 from harness.training.keras import compiling, weights
-from harness.training.keras.callbacks import add_epoch, epoch_callbacks, require_monitored, trial_folder
+from harness.training.keras.callbacks import trial_folder
+from harness.training.keras.epoch_counter import EpochCounter, as_written
 from harness.training.keras.fast.trainer import NotAcceleratedError
 from harness.training.keras.plain import CHECKED_BATCH, KerasTrainer
 from harness.training.keras.rehearsal import (
-    KERAS_FIT,
-    KERAS_TRAIN_ON_BATCH,
     Data,
     FitArguments,
     Stop,
     TrainingCall,
-    epochs_of,
-    overridden,
     rehearse,
-    settings_of_call,
     spread,
 )
 from harness.training.trainer import Cost, Description, History
@@ -75,9 +69,8 @@ class OwnFitTrainer(KerasTrainer):
 
     def fit(self, context: TrialContext) -> History:
         arguments, data, calls = self._rehearsed(context)
-        epochs = _Epochs(context, len(data.labels), reads_epochs=arguments.reads_epochs)
-        overrides = overridden(fit=_method(epochs.fit), train_on_batch=_method(epochs.train_on_batch))
-        with _writing_to(trial_folder(context)), overrides, suppress(Stop):
+        epochs = EpochCounter(context, len(data.labels), reads_epochs=arguments.reads_epochs)
+        with _writing_to(trial_folder(context)), epochs.counting(), suppress(Stop):
             arguments.call(self.own.hypermodel, self.model, data, [epochs])
         self._require_searched(context)
         if math.isfinite(epochs.most) and not (epochs.done or arguments.reads_epochs):
@@ -124,12 +117,12 @@ class OwnFitTrainer(KerasTrainer):
 
     def _rehearsed(self, context: TrialContext) -> tuple[FitArguments, Data, list[TrainingCall]]:
         """Refuses, before the time to train is spent, a `fit` that would ignore the recipe or mislead prediction."""
-        arguments = FitArguments(self.own, _as_written(context), context.spec.max_epochs)
+        arguments = FitArguments(self.own, as_written(context), context.spec.max_epochs)
         data = _data(context, arguments.needs_validation)
         probe = take(data.inputs, slice(32)), data.labels[:32]
         calls = rehearse(arguments, *self._spare, data._replace(validation=probe))
         self._require_searched(context)
-        if ignored := _ignored(_as_written(context), arguments, calls):
+        if ignored := _ignored(as_written(context), arguments, calls):
             raise TypeError(
                 f"The HyperModel's fit would ignore the recipe's {some(ignored)}. Set it in one place, and have fit "
                 "hand its **kwargs to model.fit."
@@ -204,97 +197,6 @@ class DeclinedOwnFit(OwnFitTrainer):
 
     def fit(self, context: TrialContext) -> History:
         raise NotAcceleratedError("the HyperModel has its own fit.")
-
-
-class _Epochs(keras.callbacks.Callback):
-    """Counts the epochs of an entry's `fit` however it trains, keeps their history, and ends it after `most`.
-
-    It is the one callback that `fit` is given, and stands in for Keras' `fit` and `train_on_batch`.
-    """
-
-    def __init__(self, context: TrialContext, samples: int, reads_epochs: bool) -> None:
-        super().__init__()
-        self._context, self._trained, self._samples = context, context.trainer.model, samples
-        self._reads_epochs, recipe, validation = reads_epochs, _as_written(context), context.validation_data()
-        self._callbacks, self._validates = epoch_callbacks(context, validation), validation is not None
-        # A recipe that leaves its epochs at the default leaves them to `fit`.
-        self.most = context.recipe.epochs if compiling.given(recipe, "epochs") else context.spec.max_epochs or math.inf
-        # By where they come from: `model.fit`, a loop that tells its callbacks, and `train_on_batch`.
-        self._fitted: History = {}
-        self._told: History = {}
-        self._losses: dict[int, list[float]] = defaultdict(list)
-        self._fitted_epochs = self._told_epochs = self._samples_seen = 0
-        self._last_weights: list[Array] | None = None
-
-    @property
-    def done(self) -> float:
-        return max(self._fitted_epochs, self._told_epochs) or self._samples_seen / self._samples
-
-    @property
-    def history(self) -> History:
-        losses = {"loss": [float(np.mean(values)) for values in self._losses.values()]} if self._losses else {}
-        return losses | self._told | self._fitted
-
-    def fit(self, model: Any, *args: Any, **kwargs: Any) -> Any:
-        self._stop_at_limit()
-        settings = settings_of_call(*args, **kwargs)
-        epochs = min(epochs_of(settings, _as_written(self._context)), self.most - self.done)
-        given = settings.get("callbacks") or []
-        own = [other for other in keras.tree.flatten(getattr(given, "callbacks", given)) if other is not self]
-        recipes = self._callbacks if model is self._trained else []
-
-        def end_epoch(epoch: int, logs: dict[str, Any]) -> None:
-            require_monitored(recipes, logs, self._validates)
-            add_epoch(self._fitted, logs)
-            self._fitted_epochs += 1
-
-        counter = keras.callbacks.LambdaCallback(
-            on_epoch_end=end_epoch, on_train_batch_end=lambda batch, logs: self._report()
-        )
-        settings |= {"epochs": settings.get("initial_epoch", 0) + math.ceil(epochs), "verbose": 0}
-        return KERAS_FIT(model, **settings | {"callbacks": [*recipes, *own, counter]})
-
-    def train_on_batch(self, model: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
-        # A loop that is told its epochs may make them longer than the data, as by oversampling.
-        if self._told_epochs or not self._reads_epochs:
-            self._stop_at_limit()
-        result = KERAS_TRAIN_ON_BATCH(model, x, *args, **kwargs)
-        loss = result.get("loss", 0) if isinstance(result, dict) else np.ravel(result)[0]
-        self._losses[self._told_epochs or self._samples_seen // self._samples].append(float(loss))
-        self._samples_seen += len(keras.tree.flatten(x)[0])
-        self._report()
-        return result
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._stop_at_limit()
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        """A loop may end here by itself, and have more to do. So it is stopped only once it goes on."""
-        if self._last_weights is not None:
-            self._trained.set_weights(self._last_weights)
-            raise Stop
-        add_epoch(self._told, logs or {})
-        self._told_epochs += 1
-        self._report()
-        if self._told_epochs >= self.most:
-            self._last_weights = self._trained.get_weights()
-
-    def _stop_at_limit(self) -> None:
-        if self.done >= self.most:
-            raise Stop
-
-    def _report(self) -> None:
-        expected = self.most if math.isfinite(self.most) else max(self._context.planned_epochs, self.done + 1)
-        self._context.report(min(self.done / expected, 1.0))
-
-
-def _method(function: Any) -> Any:
-    """As a class's attribute, a bound method would not be given the instance."""
-    return lambda model, *args, **kwargs: function(model, *args, **kwargs)
-
-
-def _as_written(context: TrialContext) -> Recipe:
-    return replace(context.recipe, epochs=context.planned_epochs)
 
 
 def _data(context: TrialContext, needs_validation: bool) -> Data:
