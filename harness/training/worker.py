@@ -82,12 +82,13 @@ def open_trial(job: Job, engine: str = "fit", precision: str = FULL_PRECISION) -
 def open_entry(folder: Path, spec: TrialSpec) -> Iterator[ModuleType]:
     """The entry's model.py, with every library seeded for this trial."""
     seed = derive_seed(spec.seed, spec.split)
-    gc.collect()  # The last trial's model is held by reference cycles.
-    had_tensorflow = bool(sys.modules.get("tensorflow"))
-    with seeding.seeded(seed), entry_code.loaded(folder, spec.entry_source) as module:
-        if not had_tensorflow and (tensorflow := sys.modules.get("tensorflow")):
-            tensorflow.random.set_seed(seed)
-        yield module
+    with seeding.seeded(seed):
+        gc.collect()  # The last trial's model is held by reference cycles.
+        had_tensorflow = bool(sys.modules.get("tensorflow"))
+        with entry_code.loaded(folder, spec.entry_source) as module:
+            if not had_tensorflow and (tensorflow := sys.modules.get("tensorflow")):
+                tensorflow.random.set_seed(seed)
+            yield module
 
 
 class TrialContext(EntryModel):
@@ -166,6 +167,8 @@ class TrialContext(EntryModel):
                 batch = self.augment(x, y, rng) if self.augment else (x, y)
                 if not (isinstance(batch, tuple) and len(batch) == 2):
                     raise TypeError("augment must return the pair (x, y).")
+                if isinstance(x, tuple) and isinstance(batch[0], list):
+                    batch = tuple(batch[0]), batch[1]
                 if weights is not None and len(batch[1]) != len(rows):
                     raise ValueError("With class or sample weights, augment must keep the number of samples.")
                 yield batch if weights is None else (*batch, weights[rows])
