@@ -116,7 +116,7 @@ def fit(self, hp, model, x, y, validation_data=None, callbacks=None):
     run = trained(made := job_of(fit))
     assert run.predictions == by_hand(made, 2, lambda x, given: (x**2 - (given**2).mean(0)) / (given**2).std(0))
     assert reloaded(run) == pytest.approx(run.predictions, abs=1e-6)
-    size = sum(path.stat().st_size for path in run.folder.iterdir())
+    size = sum(path.stat().st_size for path in run.folder.iterdir() if path.name != "seen.csv")
     with worker.open_trial(made) as context:
         assert context.trainer.cost(context.trainer.own).model_bytes == pytest.approx(size, rel=0.3)
 
