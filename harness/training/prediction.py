@@ -1,8 +1,8 @@
 """Predicts with a kept model in a worker process, which holds the model's members from one call to the next."""
 
 import sys
-import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from harness.core.errors import summary
-from harness.core.interface import Array
+from harness.core.inputs import as_rows
+from harness.core.interface import Array, Inputs
 from harness.data.weights import kept_weights
 from harness.records.model import CODE, Member, Model
 from harness.records.model_files import require_intact
@@ -35,12 +36,30 @@ class _LoadedMember:
             self._path = list(sys.path)
 
     def predict(self, arrays: Mapping[str, Array], meta: pd.DataFrame) -> Array:
-        # A hook may import the entry's other files as it runs.
+        with self._importable():
+            return self.entry.probabilities(self.entry.preprocessed(self._prepared(arrays, meta)))
+
+    def uses_unknown(self, arrays: Mapping[str, Array], meta: pd.DataFrame) -> bool:
+        """Whether its inputs depend on a value that is NaN, such as a pixel's size. Code may hide that in a number."""
+        if not (self.entry.prepare and any(np.isnan(array).any() for array in arrays.values())):
+            return False
+        with self._importable():
+            first, again, other = (
+                as_rows(self._prepared({name: np.nan_to_num(array, nan=guess) for name, array in arrays.items()}, meta))
+                for guess in (0.7, 0.7, 1.5)
+            )
+        return np.array_equal(first, again, equal_nan=True) and not np.array_equal(first, other, equal_nan=True)
+
+    def _prepared(self, arrays: Mapping[str, Array], meta: pd.DataFrame) -> Inputs:
+        return self.entry.prepared(self.entry.task.samples(arrays, np.arange(len(meta))), meta)
+
+    @contextmanager
+    def _importable(self) -> Iterator[None]:
+        """A hook may import the entry's other files as it runs."""
         sys.modules.update(self._modules)
         path, sys.path = sys.path, self._path
         try:
-            samples = self.entry.task.samples(arrays, np.arange(len(meta)))
-            return self.entry.probabilities(self.entry.preprocessed(self.entry.prepared(samples, meta)))
+            yield
         finally:
             sys.path = path
             for name in self._modules:
@@ -68,14 +87,15 @@ def predict(folder: Path, model: Model, task: Task, windows: _Windows) -> list[A
 def _predictions(windows: _Windows) -> list[Array | str]:
     arrays = {name: np.concatenate([window[name] for window, _ in windows]) for name in windows[0][0]}
     meta = pd.DataFrame([dict(known) for _, known in windows], index=range(len(windows)))
+    cause = "the model uses a value that is unknown for it; give that with --meta"
     try:
-        mean = np.mean([member.predict(arrays, meta) for member in _members], axis=0, dtype=np.float64)
+        if not _members[0].uses_unknown(arrays, meta):
+            mean = np.mean([member.predict(arrays, meta) for member in _members], axis=0, dtype=np.float64)
+            return [row if np.isfinite(row).all() else "the model's output for it is not finite" for row in mean]
     except Exception as error:
-        if len(windows) == 1:
-            traceback.print_exc()
-            return [f"the model fails on it with {summary(error).rstrip('.')}"]
-    else:
-        return [row if np.isfinite(row).all() else "the model's output for it is not finite" for row in mean]
+        cause = f"the model fails on it with {summary(error).rstrip('.')}"
+    if len(windows) == 1:
+        return [cause]
     # One sample that the entry's code cannot take must not cost the others.
     half = len(windows) // 2
     return _predictions(windows[:half]) + _predictions(windows[half:])

@@ -27,7 +27,7 @@ ENTRIES = {
         from harness import Recipe
 
         def prepare(samples, hp, task):
-            return np.array([[area(nodule), nodule.slices[0].mean()] for nodule in samples])
+            return np.array([[area(nodule), max(0, nodule.pixel_spacing) * nodule.slices[0].mean()] for nodule in samples])
 
         def build(hp, task):
             return LogisticRegression()
@@ -131,6 +131,8 @@ def test_each_fold_gives_its_stored_predictions_and_the_model_gives_their_mean(r
         harness.score("lung", pd.concat([model.predict(fold.test) for fold in folds]), synthetic=True)
     with pytest.raises(harness.InputError, match=r"predict\(fold.test\)"):
         model.predict(folds[0].test.x)
+    found = members[0].predict([nodules[0]._replace(pixel_spacing=np.nan), nodules[1]._replace(slice_thickness=np.nan)])
+    assert list(members[0].failed) == ["row 0"] and found[1] == pytest.approx(frame.iloc[1].tolist())
     with pytest.raises(harness.InputError, match="unknown seed '4'"):
         harness.load_model(folder, seed=4)
 

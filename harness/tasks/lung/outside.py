@@ -73,7 +73,7 @@ def _sample(name: str, nodule: Nodule, findings: Findings, meta: GivenMeta, numb
     sizes = {size: _millimetres(name, size, value) for size, value in meta.get(name, {}).items() if size in _SIZES}
     nodule = nodule._replace(**sizes)  # type: ignore[arg-type]
     if math.isnan(nodule.pixel_spacing + nodule.slice_thickness):
-        findings.note(name, "Its pixel_spacing and slice_thickness are unknown; if the model uses them, give --meta")
+        findings.note(name, "Its pixel_spacing or slice_thickness is unknown, which only some models need")
     return Sample(name, [as_arrays(nodule)], benchmark_id=number)
 
 
