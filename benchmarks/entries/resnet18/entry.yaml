@@ -1,7 +1,7 @@
 name: resnet18
 tasks: [lung]
 credit: This project, with the weights of Wightman, Touvron and Jégou (timm, Apache 2.0)
-description: A ResNet-18, fine-tuned on the widest slice and its two neighbours as three colours.
+description: The first three stages of a ResNet-18, fine-tuned on the widest slice and its two neighbours as three colours.
 weights:
   imagenet:
     huggingface: timm/resnet18.a1_in1k

@@ -12,7 +12,7 @@ from harness import Array, Nodule, Recipe, TaskInfo
 # 30 mm, the cohort's largest diameter.
 SIDE, PIXEL_MM = 48, 0.625
 IMAGENET_MEAN, IMAGENET_DEVIATION = np.reshape([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], (2, 3, 1, 1))
-LEARNING_RATE = 1e-3
+LEARNING_RATE = 3e-3
 
 
 def prepare(samples: list[Nodule], hp: HyperParameters, task: TaskInfo) -> Array:
@@ -49,19 +49,20 @@ class Block(nn.Module):
 
 
 def build(hp: HyperParameters, task: TaskInfo) -> nn.Module:
+    """It leaves out the fourth stage, which would see 2 × 2 pixels and double the time."""
     layers: OrderedDict[str, nn.Module] = OrderedDict(
         conv1=nn.Conv2d(3, 64, 7, 2, 3, bias=False), bn1=nn.BatchNorm2d(64), relu=nn.ReLU(), pool=nn.MaxPool2d(3, 2, 1)
     )
-    for number, (inputs, outputs) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
+    for number, (inputs, outputs) in enumerate([(64, 64), (64, 128), (128, 256)], 1):
         layers[f"layer{number}"] = nn.Sequential(Block(inputs, outputs), Block(outputs, outputs))
     backbone, weights = nn.Sequential(layers), load_file(task.weights["imagenet"])
-    backbone.load_state_dict({name: values for name, values in weights.items() if not name.startswith("fc.")})
-    return nn.Sequential(backbone, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, len(task.classes)))
+    backbone.load_state_dict({name: weights[name] for name in backbone.state_dict()})
+    return nn.Sequential(backbone, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(256, len(task.classes)))
 
 
 def recipe(hp: HyperParameters, task: TaskInfo) -> Recipe:
     return Recipe(
-        epochs=4,
+        epochs=5,
         batch_size=32,
         optimizer=partial(optim.AdamW, weight_decay=0.05, fused=True),
         learning_rate=LEARNING_RATE,
