@@ -1,17 +1,24 @@
 """A real Ray cluster of two nodes on loopback, each with a cache of its own."""
 
+import hashlib
 import re
 import shutil
 import socket
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import harness
+from harness.core.entries import Source
+from harness.core.files import write_atomically
+from harness.data.weights import cached_weights, kept_weights
+from harness.execution.ray_node import Node
 from harness.execution.workers import EvictedError, LostError
+from harness.training.job import Job
 
 pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs the extra [ray]")
 
@@ -90,3 +97,26 @@ def test_the_private_names_of_ray_are_where_they_were(private_ray, monkeypatch):
 def test_only_one_module_uses_private_names_of_ray():
     sources = Path(harness.__file__).parent.rglob("*.py")
     assert [path.name for path in sources if re.search(r"\bray(\.\w+)*\._", path.read_text())] == ["ray_compat.py"]
+
+
+def test_a_node_gets_an_entrys_declarations_and_weights(private_ray, entry, empty_cache, tmp_path, monkeypatch):
+    from harness.execution.ray_executor import _Link
+
+    file = f"url: 'http://127.0.0.1/net.pt', sha256: {hashlib.sha256(b'weights').hexdigest()}, trained_on: noise"
+    source = Source.of(folder := entry("mine", "", "ecg", f"uses: age\nweights: {{net: {{{file}}}}}"))
+    write_atomically(cached_weights(source.declarations)["net"], b"weights")
+    node, calls = Node({}, None), []
+
+    def on_node(link, method, *arguments):
+        calls.append(method)
+        with monkeypatch.context() as own:
+            own.setenv("HARNESS_CACHE", str(tmp_path / "node"))
+            return method != "wants" and getattr(node, method)(*arguments)
+
+    monkeypatch.setattr(_Link, "do", on_node)
+    job = Job(SimpleNamespace(task="ecg", data="0", entry_source=source.hash), folder, None, (), None, None, [], ())
+    for _ in range(2):
+        sent = _Link(None, "head").on_node(job).entry_folder
+    assert sent != folder and Source.of(sent).hash == source.hash
+    assert kept_weights(sent, tmp_path / "node")["net"].read_bytes() == b"weights"
+    assert calls.count("put_data") == 1

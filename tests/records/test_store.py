@@ -165,3 +165,10 @@ def test_format_2_still_opens_whole_and_keeps_its_verification(board):
     folder = FORMAT_1.with_name("format-2")
     (row,) = board(read_bundle(folder / "results"), read_verifications(folder)).rows
     assert (row.value, row.caveats, row.verification) == (pytest.approx(0.8372, abs=1e-4), [], "re-scored")
+
+
+def test_format_4_still_opens_whole(board):
+    """This file was written when declarations were added. Never regenerate it."""
+    (row,) = board(read_bundle(FORMAT_1.with_name("format-4") / "bundle")).rows
+    assert (row.division, row.uses, row.targets) == ("pretrained", ["age", "sex"], ["statements"])
+    assert row.pretrained_on == row.test_set_in == ["PhysioNet Challenge 2021"]

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -122,3 +123,10 @@ def test_only_retraining_finds_invented_predictions_and_a_run_is_set_against_the
         assert [row["verification"] for row in command("leaderboard")["rows"]] == ["failed"]
     write("entries/mine/model.py", "")
     assert "does not hold the code" in command("verify", "runs/mine", "--retrain", code=1)["results"][0]["problems"][0]
+
+
+def test_weights_that_cannot_be_fetched_are_not_held_against_a_result():
+    """It also shows that an entry with declarations keeps the hash that it was stored under."""
+    home = Path(__file__).parents[1] / "stored/format-4"
+    [report] = Verifier(True, home, None).verify(list(home.glob("bundle/*.json")))
+    assert "needs pretrained weights" in report.problems[0] and report.verification() is None
