@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from harness.core.errors import InputError
     from harness.core.interface import Array, Nodule, Plateau, Recipe, TaskInfo
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"
 __all__ = [
     "Array",
     "Fold",

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import shutil
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -41,10 +42,12 @@ def cached_weights(declarations: Declarations) -> dict[str, Path]:
     return {name: path_of(file) for name, file in declarations.weights.items()}
 
 
-def weight_files(entry_folder: Path) -> dict[str, Path]:
-    """The files that a kept model of this entry needs, by the path that each must have within its folder."""
-    paths = cached_weights(read_declarations(entry_folder)).values()
-    return {path.relative_to(cache_folder()).as_posix(): path for path in paths}
+def keep_weights(declarations: Declarations, model_folder: Path) -> None:
+    """A kept model is built as its entry builds it, so it needs these files before its own are loaded."""
+    for file in declarations.weights.values():
+        if not path_of(file, model_folder).exists():
+            with path_of(file).open("rb") as source, atomic_file(path_of(file, model_folder)) as copy:
+                shutil.copyfileobj(source, copy)
 
 
 def kept_weights(entry_folder: Path, model_folder: Path) -> dict[str, Path]:

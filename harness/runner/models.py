@@ -12,6 +12,7 @@ from harness.core.entries import copy_entry
 from harness.core.errors import InputError, some
 from harness.core.files import digest, locked
 from harness.core.generated import GeneratedFiles
+from harness.data.weights import keep_weights
 from harness.experiments.study import Study
 from harness.metrics.scores import merit
 from harness.records.model import CARD, CODE, RECORD, Member, Model, trial_name
@@ -130,6 +131,7 @@ class ModelKeeper:
             members=sorted(members, key=lambda member: member.spec.seed),
         )
         copy_entry(study.entry, folder / CODE)
+        keep_weights(study.entry.card, folder)
         for member in (member for member in present.values() if member not in members):
             self.candidates.move_in(member, folder / member.folder)
             # A shortened or synthetic run must not cost a model from a full one.

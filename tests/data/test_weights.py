@@ -11,7 +11,7 @@ import pytest
 from harness.core.entries import read_declarations
 from harness.core.errors import InputError
 from harness.data import weights
-from harness.data.weights import cached_weights, fetch_weights, kept_weights, weight_files
+from harness.data.weights import cached_weights, fetch_weights, keep_weights, kept_weights
 
 CONTENT = bytes(range(256)) * 5000
 SHA256 = hashlib.sha256(CONTENT).hexdigest()
@@ -95,9 +95,7 @@ def test_offline_the_file_is_placed_by_hand(server, declaring, command, write, m
 def test_a_kept_model_needs_neither_the_cache_nor_a_server(server, declaring, empty_cache, tmp_path):
     folder, declared = declaring()
     fetch_weights("mine", declared)
-    for name, path in weight_files(folder).items():
-        (tmp_path / "kept" / name).parent.mkdir(parents=True)
-        shutil.copy(path, tmp_path / "kept" / name)
+    keep_weights(declared, tmp_path / "kept")
     shutil.rmtree(empty_cache)
     kept = kept_weights(folder, tmp_path / "kept")["net"]
     assert kept.read_bytes() == CONTENT
