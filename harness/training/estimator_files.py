@@ -137,4 +137,5 @@ def _is_librarys(name: str) -> bool:
 
 @cache
 def _packages() -> set[str]:
-    return {kind.__module__.split(".")[1] for _, kind in all_estimators()} | {"_loss", "metrics"}
+    modules = [*(kind.__module__ for _, kind in all_estimators()), "sklearn._loss", "sklearn.metrics"]
+    return {module.split(".")[1] for module in modules}

@@ -128,7 +128,9 @@ def test_a_trainer_fits_predicts_saves_and_loads(name, job, tinylib, tmp_path):
     # A safetensors file begins with the length of its header, which then follows as JSON.
     contents = [path.read_bytes() for path in folder.iterdir()]
     assert contents and all(content[0] != 0x80 or content[8:9] == b"{" for content in contents)
-    with worker.open_trial(made, engine) as context:
+    # A trial may read no weights that its entry has not declared.
+    with worker.open_entry(made.entry_folder, made.spec) as module:
+        context = worker.TrialContext(made, module, engine, "float32")
         context.trainer.load(folder)
         assert np.reshape(context.trainer.predict(inputs), labels.shape) == pytest.approx(predictions, abs=1e-6)
     # The worker goes through `fit_group`, and the seed alone decides the outcome.

@@ -113,7 +113,7 @@ class OwnFitTrainer(KerasTrainer):
         if not calls or calls[0].inputs is None or calls[0].settings is None:
             return None
         inputs = take(calls[0].inputs, slice(CHECKED_BATCH))
-        return self._mistake(context, self._spare[1], inputs, data.labels[: length(inputs)])
+        return self.mistake_with(context, self._spare[1], inputs, data.labels[: length(inputs)])
 
     def _rehearsed(self, context: TrialContext) -> tuple[FitArguments, Data, list[TrainingCall]]:
         """Refuses, before the time to train is spent, a `fit` that would ignore the recipe or mislead prediction."""

@@ -136,9 +136,9 @@ class KerasTrainer(Trainer):
     def find_mistake(self, context: TrialContext) -> str | None:
         """Shows the untrained network one batch, to explain the mistakes that Keras reports obscurely or not at all."""
         inputs, labels, *_ = next(context.batches(*context.training_data(), CHECKED_BATCH))
-        return self._mistake(context, self.model, inputs, labels)
+        return self.mistake_with(context, self.model, inputs, labels)
 
-    def _mistake(self, context: TrialContext, model: Any, inputs: Inputs, labels: Array) -> str | None:
+    def mistake_with(self, context: TrialContext, model: Any, inputs: Inputs, labels: Array) -> str | None:
         if mistake := mistakes.wrong_input(model, inputs, not (context.has_own_inputs or context.augment)):
             return mistake
         # An entry with its own loss and its own `predict` may give any output.
