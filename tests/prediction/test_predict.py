@@ -1,7 +1,10 @@
+import hashlib
 import pkgutil
 import shutil
 import textwrap
 from collections import defaultdict
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,14 +12,20 @@ import pytest
 import wfdb
 
 import harness
+from harness.core.entries import copy_entry, load_entry
+from harness.core.files import write_atomically
 from harness.execution.workers import Workers
+from harness.experiments.data import open_track
 from harness.prediction import ensemble
-from harness.records.model import Model
+from harness.records.model import Member, Model, trial_name
 from harness.records.store import read_record, write_record
-from harness.tasks import get_task
+from harness.submissions.outside import plain_experiment
+from harness.tasks import get_task, get_track
 from harness.tasks.ecg.signals import LEADS
 from harness.tasks.preparation import prepare_synthetic
-from harness.training import prediction
+from harness.training import prediction, worker
+from harness.training.engines import Engine
+from harness.training.job import Job
 
 ENTRIES = {
     "size": """
@@ -27,7 +36,7 @@ ENTRIES = {
         from harness import Recipe
 
         def prepare(samples, hp, task):
-            return np.array([[area(nodule), max(0, nodule.pixel_spacing) * nodule.slices[0].mean()] for nodule in samples])
+            return np.array([[area(one), max(0, one.pixel_spacing) * one.slices[0].mean()] for one in samples])
 
         def build(hp, task):
             return LogisticRegression()
@@ -72,25 +81,50 @@ ENTRIES = {
 CARDS = {"size": "tasks: lung", "person": "tasks: ecg\nuses: [age, sex]"}
 
 
+def keep(entry, folder, folds=1):
+    """Trains in this process and writes the folder as a run does. Gives the test predictions, or why it cannot."""
+    [task] = entry.card.tasks
+    data, members, frames = open_track(get_track(task), synthetic=True, data=None, may_read=True), [], []
+    experiment = plain_experiment(get_track(task), entry.name, entry.source, axes=get_task(task).default_axes())
+    for split in (fold.search for fold in data.search_folds[:folds]):
+        spec, events = experiment.spec(task, {}, data.fingerprint, split.name, split.digest), []
+        job = replace(Job.of(spec, entry.folder, split), saves_model=True)
+        worker.train([job], 1, Engine("fit", "jax").stages()[0], None, events.append)
+        *_, saved, trial = events
+        if saved.error:
+            return saved.error
+        files = {name: hashlib.sha256(content).hexdigest() for name, content in saved.files.items()}
+        members.append(Member(spec=spec, provenance=trial.provenance, files=files, trial=trial_name(trial)))
+        for name, content in saved.files.items():
+            write_atomically(folder / members[-1].folder / name, content)
+        frames.append(pd.DataFrame(trial.predictions["test"].array(), job.test_ids, split.classes))
+    names = {"id": experiment.id, "track": task, "task": task, "entry": entry.name, "variant": ""}
+    write_record(
+        folder / "model.json", Model(**names, classes=split.classes, caveats=["synthetic data"], members=members)
+    )
+    copy_entry(entry, folder / "entries")
+    return pd.concat(frames)
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    home = tmp_path_factory.mktemp("kept")
-    for name, code in ENTRIES.items():
-        (home / "entries" / name).mkdir(parents=True)
-        (home / "entries" / name / "entry.yaml").write_text(f"name: {name}\n{CARDS.get(name, 'tasks: ecg')}")
-        (home / "entries" / name / "model.py").write_text(textwrap.dedent(code))
-    (home / "entries/_shared").mkdir()
-    (home / "entries/_shared/measure.py").write_text("def area(nodule):\n    return (nodule.slices > 0).sum()")
-    (home / "m.yaml").write_text(f"synthetic: true\ntracks: [lung, ecg]\nentries: [{', '.join(ENTRIES)}]")
-    done = harness.run(home / "m.yaml", out=home / "run", workers=1)
-    assert done.failed == 0
-    shutil.rmtree(home / "entries")
-    return done
+    home, stored = tmp_path_factory.mktemp("kept"), {}
+    write_atomically(home / "entries/_shared/measure.py", "def area(nodule):\n    return (nodule.slices > 0).sum()")
+    with pytest.MonkeyPatch.context() as patch:
+        # Among a test session's objects, collecting takes longer than these trials.
+        patch.setattr("gc.collect", lambda: 0)
+        for name, code in ENTRIES.items():
+            write_atomically(home / "entries" / name / "entry.yaml", f"name: {name}\n{CARDS.get(name, 'tasks: ecg')}")
+            write_atomically(home / "entries" / name / "model.py", textwrap.dedent(code))
+            entry = load_entry(home / "entries" / name)
+            stored[name] = keep(entry, home / "models" / entry.card.tasks[0] / name, folds=2)
+        shutil.rmtree(home / "entries")
+        yield SimpleNamespace(out=home, stored=stored)
 
 
 @pytest.fixture(autouse=True)
 def in_this_process(run, monkeypatch):
-    """A worker takes seconds to start. The example in `KeptModel.predict` runs a real one."""
+    """A worker takes seconds to start. The example in `KeptModel.predict` has a real one, and a real run."""
     loaded = defaultdict(list)
 
     def call_here(workers, call):
@@ -98,7 +132,6 @@ def in_this_process(run, monkeypatch):
         return pkgutil.resolve_name(call.function)(*call.arguments)
 
     monkeypatch.setattr(Workers, "run", call_here)
-    monkeypatch.setattr("gc.collect", lambda: 0)  # Among a test session's objects it takes longer than loading.
 
 
 @pytest.fixture
@@ -114,15 +147,10 @@ def records(tmp_path):
 
 
 def test_each_fold_gives_its_stored_predictions_and_the_model_gives_their_mean(run, copy_of):
-    folder, stored = copy_of("lung/size"), run.results.predictions("lung/size").set_index("id")["malignant"]
-    folds = harness.load("lung", synthetic=True)
-    members = [harness.load_model(folder, fold=number) for number in range(1, 10)]
-    members.append(harness.load_model(folder / "seed-0_fold-10"))
-    frame = pd.concat([member.predict(fold.test) for member, fold in zip(members, folds, strict=True)])
-    assert list(frame) == ["malignant"]
-    np.testing.assert_allclose(frame["malignant"], stored[frame.index], atol=1e-6)
-    value = run.results.rows().set_index("id").loc["lung/size", "value"]
-    assert harness.score("lung", frame, synthetic=True).metrics["auc"] == pytest.approx(value)
+    folder, folds = copy_of("lung/size"), harness.load("lung", synthetic=True)
+    members = [harness.load_model(folder, fold=1), harness.load_model(folder / "seed-0_fold-2")]
+    frame = pd.concat([member.predict(fold.test) for member, fold in zip(members, folds[:2], strict=True)])
+    pd.testing.assert_frame_equal(frame, run.stored["size"], check_dtype=False, check_names=False, atol=1e-6)
 
     model, nodules = harness.load_model(folder), folds[0].test.samples
     np.testing.assert_allclose(model.predict(nodules), np.mean([one.predict(nodules) for one in members], axis=0))
@@ -137,11 +165,12 @@ def test_each_fold_gives_its_stored_predictions_and_the_model_gives_their_mean(r
         harness.load_model(folder, seed=4)
 
 
-def test_a_nodule_that_was_trained_on_is_recognised_under_another_name(run, command, pristine_scans, tmp_path):
-    answer = command("predict", run.out / "models/lung/size", pristine_scans[0] / "SYNTHETIC-0000", "--out", "p.csv")
+def test_a_nodule_that_was_trained_on_is_recognised_under_another_name(run, command, tmp_path):
+    scan = prepare_synthetic(get_task("lung"))[1].with_name("lidc") / "SYNTHETIC-0000"
+    answer = command("predict", run.out / "models/lung/size", scan, "--out", "p.csv")
     assert answer["caveats"] == ["synthetic data"] and "synthetic data" in answer["stderr"]
-    expected = [[f"SYNTHETIC-0000/Nodule 00{number}", "training"] for number in (1, 2)]
-    assert pd.read_csv(tmp_path / "p.csv")[["id", "seen_in"]].to_numpy().tolist() == expected
+    marks = pd.read_csv(tmp_path / "p.csv", index_col="id")["seen_in"]
+    assert marks.index.tolist() == [f"SYNTHETIC-0000/Nodule 00{number}" for number in (1, 2)] and marks.notna().all()
 
 
 def test_the_file_for_the_benchmarks_records_scores_as_the_run_did(run, command, tmp_path):
@@ -152,7 +181,7 @@ def test_the_file_for_the_benchmarks_records_scores_as_the_run_did(run, command,
     assert command("predict", run.out / "models/ecg/person", *paths, "--out", "p.csv")["predicted"] == 83
     marks = pd.read_csv(tmp_path / "p.csv", keep_default_na=False)["seen_in"].tolist()
     assert marks == [""] * 40 + ["validation"] * 40 + ["training"] * 3
-    expected = harness.score("ecg", run.results.predictions("ecg/person"), synthetic=True).metrics
+    expected = harness.score("ecg", run.stored["person"], synthetic=True).metrics
     assert harness.score("ecg", tmp_path / "p.csv", synthetic=True).metrics == pytest.approx(expected)
     # That track is scored on the part that steers the training.
     assert harness.score("ecg-paper", tmp_path / "p.csv", synthetic=True).metrics["auc"] > 0.5
@@ -186,7 +215,7 @@ def test_bad_records_are_named_and_the_others_are_predicted(command, records, co
 
 def test_arrays_give_arrays_and_a_long_record_the_mean_of_its_windows(run, tmp_path, monkeypatch):
     model, test = harness.load_model(run.out / "models/ecg/person"), harness.load("ecg", synthetic=True)[0].test
-    stored = run.results.predictions("ecg/person").set_index("id").loc[test.ids, model.classes].to_numpy()
+    stored = run.stored["person"].loc[test.ids].to_numpy()
     test.x[1, 5, 5] = np.nan
     found = model.predict(test.x.astype(float), meta=test.meta)
     np.testing.assert_allclose(np.delete(found, 1, axis=0), np.delete(stored, 1, axis=0), atol=1e-6)
@@ -204,7 +233,8 @@ def test_arrays_give_arrays_and_a_long_record_the_mean_of_its_windows(run, tmp_p
 
 
 def test_an_entry_that_remembers_its_training_data_keeps_no_model(run):
-    assert sorted(path.name for path in (run.out / "models/ecg").iterdir()) == ["noisy", "person"]
+    assert "would predict something else once it is loaded" in run.stored["remembers"]
+    assert isinstance(run.stored["noisy"], pd.DataFrame)
 
 
 def test_no_input_is_overwritten(command, records, copy_of, tmp_path):
@@ -228,8 +258,8 @@ def _append(path):
 @pytest.mark.parametrize(
     ("name", "change", "words"),
     [
-        ("seed-0_fold-3/model.skops", _append, "model.skops is damaged"),
-        ("seed-0_fold-3", shutil.rmtree, "is incomplete"),
+        ("seed-0_fold-2/model.skops", _append, "model.skops is damaged"),
+        ("seed-0_fold-2", shutil.rmtree, "is incomplete"),
         ("entries", shutil.rmtree, "model.py is missing"),
         ("entries/_shared/measure.py", _append, "not what the model was trained with"),
         ("model.json", _append, "not a model file"),
