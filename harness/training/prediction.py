@@ -90,7 +90,7 @@ def _predictions(windows: _Windows) -> list[Array | str]:
     cause = "the model uses a value that is unknown for it; give that with --meta"
     try:
         if not _members[0].uses_unknown(arrays, meta):
-            mean = np.mean([member.predict(arrays, meta) for member in _members], axis=0, dtype=np.float64)
+            mean = np.array([member.predict(arrays, meta) for member in _members], np.float64).mean(axis=0)
             return [row if np.isfinite(row).all() else "the model's output for it is not finite" for row in mean]
     except Exception as error:
         cause = f"the model fails on it with {summary(error).rstrip('.')}"

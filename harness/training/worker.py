@@ -11,6 +11,7 @@ from importlib.metadata import version
 from itertools import count, groupby
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -153,7 +154,7 @@ class TrialContext(EntryModel):
         rng = np.random.default_rng([self.seed, epoch])
         return rng.permutation(samples), rng
 
-    def batches(self, inputs: Inputs, labels: Array, size: int) -> Iterator[tuple[Inputs, *tuple[Array, ...]]]:
+    def batches(self, inputs: Inputs, labels: Array, size: int) -> Iterator[tuple[Any, ...]]:
         """Endless epochs of (x, y), or of (x, y, weights) if it `is_weighted`.
 
         Each epoch is reshuffled and augmented, and keeps its last partial batch.

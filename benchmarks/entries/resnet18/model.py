@@ -29,7 +29,7 @@ def picture(nodule: Nodule) -> list[Array]:
 
 def augment(x: Array, y: Array, rng: np.random.Generator, hp: HyperParameters, task: TaskInfo) -> tuple[Array, Array]:
     """Each nodule is mirrored along any of its three axes, and may be transposed."""
-    images = [np.flip(image, np.flatnonzero(rng.random(3) < 0.5).tolist()) for image in x]
+    images = [np.flip(image, tuple(np.flatnonzero(rng.random(3) < 0.5).tolist())) for image in x]
     return np.array([image.swapaxes(1, 2) if rng.random() < 0.5 else image for image in images]), y
 
 

@@ -54,7 +54,7 @@ def _optimizer(recipe: Recipe) -> Any:
         if kind.lower() not in kinds:
             raise ValueError(unknown("optimizer", kind, kinds))
         kind = kinds[kind.lower()]
-    if not (inspect.isclass(kind) and issubclass(kind, keras.Optimizer)):
+    if not _is_optimizer_class(kind):
         raise TypeError("For a Keras model, the recipe's optimizer is a name, or an object such as AdamW(0.001).")
     if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule):
         return kind(learning_rate=rate)
@@ -76,3 +76,7 @@ def gives_logits(model: Any) -> bool:
     """Whether it leaves the sigmoid to its loss, as with BinaryCrossentropy(from_logits=True)."""
     binary = keras.losses.BinaryCrossentropy | keras.losses.BinaryFocalCrossentropy
     return isinstance(model.loss, binary) and model.loss.from_logits and last_activation(model) == "linear"
+
+
+def _is_optimizer_class(kind: Any) -> bool:
+    return inspect.isclass(kind) and issubclass(kind, keras.Optimizer)

@@ -14,7 +14,7 @@ def as_tensors(inputs: Any, device: torch.device) -> Any:
     """Contiguous float32 tensors. On a CPU they may share the arrays' memory."""
 
     def tensor(values: Any) -> torch.Tensor:
-        array = np.require(values, np.float32, "CW")
+        array = np.require(values, np.float32, ["C", "W"])
         # A flipped axis of length 1 counts as contiguous, but keeps a negative stride, which PyTorch refuses.
         return torch.from_numpy(array.ravel().reshape(array.shape)).to(device, non_blocking=True)
 
