@@ -27,6 +27,8 @@ _UNNAMED = "harness_unnamed"
 _FITTED_PARTS = {
     *("builtins.NoneType", "builtins.frozenset", "builtins.range", "functools.partial", "numpy.dtype"),
     *("scipy.interpolate._bsplines.BSpline", "scipy.interpolate._interpolate.interp1d"),
+    *("scipy._lib.array_api_compat.numpy._aliases.asarray", "scipy.sparse._csr.csr_matrix"),
+    *(f"sklearn.utils._metadata_requests.{name}" for name in ("MetadataRequest", "MethodMetadataRequest")),
     *("sklearn.utils._bunch.Bunch", "sklearn.utils.validation.check_array"),
 }
 _WITH_SCORE_FUNCTIONS = ("feature_selection", "metrics")
@@ -135,4 +137,5 @@ def _is_librarys(name: str) -> bool:
 
 @cache
 def _packages() -> set[str]:
-    return {kind.__module__.split(".")[1] for _, kind in all_estimators()} | {"_loss", "metrics"}
+    modules = [*(kind.__module__ for _, kind in all_estimators()), "sklearn._loss", "sklearn.metrics"]
+    return {module.split(".")[1] for module in modules}

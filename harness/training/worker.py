@@ -11,6 +11,7 @@ from importlib.metadata import version
 from itertools import count, groupby
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -144,7 +145,7 @@ class TrialContext(EntryModel):
         if self.has_own_inputs and part not in self._held_out:
             ids = np.array(validation.ids if validation else self.job.test_ids)
             self._held_out[part] = compute_independently(
-                lambda rows: self._inputs(ids[rows].tolist()), len(ids), self.module, DEPENDENT_INPUTS
+                lambda rows: self.inputs_of(ids[rows].tolist()), len(ids), self.module, DEPENDENT_INPUTS
             )
         return (self._held_out_inputs(part, validation.ids), _labels(validation)) if validation else None
 
@@ -153,7 +154,7 @@ class TrialContext(EntryModel):
         rng = np.random.default_rng([self.seed, epoch])
         return rng.permutation(samples), rng
 
-    def batches(self, inputs: Inputs, labels: Array, size: int) -> Iterator[tuple[Inputs, *tuple[Array, ...]]]:
+    def batches(self, inputs: Inputs, labels: Array, size: int) -> Iterator[tuple[Any, ...]]:
         """Endless epochs of (x, y), or of (x, y, weights) if it `is_weighted`.
 
         Each epoch is reshuffled and augmented, and keeps its last partial batch.
@@ -218,10 +219,10 @@ class TrialContext(EntryModel):
 
     def _held_out_inputs(self, part: Part, ids: list[str]) -> Inputs:
         if part not in self._held_out:
-            self._held_out[part] = self._inputs(ids)
+            self._held_out[part] = self.inputs_of(ids)
         return self._held_out[part]
 
-    def _inputs(self, ids: list[str]) -> Inputs:
+    def inputs_of(self, ids: list[str]) -> Inputs:
         return self.preprocessed(self._prepared(ids))
 
     def _prepared(self, ids: list[str]) -> Inputs:

@@ -11,7 +11,7 @@ from harness.experiments.data import open_track
 from harness.records.trial import Trial, TrialSpec
 from harness.tasks import get_track
 from harness.training.engines import Engine
-from harness.training.job import Checkpoint, Job
+from harness.training.job import Checkpoint, Job, SavedModel
 
 
 @pytest.fixture(scope="session")
@@ -52,11 +52,12 @@ def trained(tmp_path, monkeypatch):
     def train(job, engine="fit"):
         events, folder = [], tmp_path / "saved" / job.spec.key
         worker.train([replace(job, saves_model=True)], 1, Engine(engine, "jax").stages()[0], None, events.append)
-        *_, saved, trial = events
-        assert saved.error is None
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, content in saved.files.items():
-            (folder / name).write_bytes(content)
+        trial = events[-1]
+        for saved in (event for event in events if isinstance(event, SavedModel)):
+            assert saved.error is None
+            folder.mkdir(parents=True, exist_ok=True)
+            for name, content in saved.files.items():
+                (folder / name).write_bytes(content)
         checkpoints = [event for event in events if isinstance(event, Checkpoint)]
         return SimpleNamespace(trial=trial, checkpoints=checkpoints, folder=folder, job=job, predictions=_of(trial))
 
