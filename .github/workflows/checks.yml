@@ -36,6 +36,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: make lint
+      - run: make torch
       - run: make test
       - run: make test-slow
 

@@ -99,7 +99,7 @@ def run(
     Training runs in worker processes, which KeyboardInterrupt stops. Call it again to resume.
 
     Args:
-        matrix: A matrix file, or "smoke", "quick", "headline", "paper" or "open".
+        matrix: A matrix file, or "smoke", "quick", "headline", "paper", "open" or "pretrained".
         only: A pattern, or several. Only experiments whose id matches one, in whole or in part, are run.
         out: The run's folder. By default runs/<matrix>.
         data: The folder that holds ptbxl/ and lidc/. By default HARNESS_DATA, or else the data last prepared.

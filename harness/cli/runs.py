@@ -16,7 +16,7 @@ from harness.core.units import CHECKPOINT_EVERY, duration, size_of
 
 app = typer.Typer()
 
-MatrixName = Annotated[str, Argument(help="A matrix file, or smoke, quick, headline, paper or open.")]
+MatrixName = Annotated[str, Argument(help="A matrix file, or smoke, quick, headline, paper, open or pretrained.")]
 Only = Annotated[
     list[str] | None,
     Option(metavar="GLOB", help="Only experiments whose id matches, in whole or in part. May be repeated."),
