@@ -14,6 +14,7 @@ import wfdb
 import harness
 from harness.core.entries import copy_entry, load_entry
 from harness.core.files import write_atomically
+from harness.data.weights import keep_weights
 from harness.execution.workers import Workers
 from harness.experiments.data import open_track
 from harness.prediction import ensemble
@@ -53,7 +54,7 @@ ENTRIES = {
             return np.column_stack([samples.std(axis=1), meta["age"], meta["sex"] == "male"])
 
         def build(hp, task):
-            return DecisionTreeClassifier(min_samples_leaf=5)
+            return DecisionTreeClassifier(min_samples_leaf=int(task.weights["leaf"].read_text()))
     """,
     "remembers": """
         from sklearn.tree import DecisionTreeClassifier
@@ -78,7 +79,9 @@ ENTRIES = {
             return DecisionTreeClassifier()
     """,
 }
-CARDS = {"size": "tasks: lung", "person": "tasks: ecg\nuses: [age, sex]"}
+SHA256 = hashlib.sha256(b"5").hexdigest()
+WEIGHTS = f"weights: {{leaf: {{url: 'http://127.0.0.1/leaf.bin', sha256: {SHA256}, trained_on: nothing}}}}"
+CARDS = {"size": "tasks: lung", "person": f"tasks: ecg\nuses: [age, sex]\n{WEIGHTS}"}
 
 
 def keep(entry, folder, folds=1):
@@ -103,13 +106,15 @@ def keep(entry, folder, folds=1):
         folder / "model.json", Model(**names, classes=split.classes, caveats=["synthetic data"], members=members)
     )
     copy_entry(entry, folder / "entries")
+    keep_weights(entry.card, folder)
     return pd.concat(frames)
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
+def run(tmp_path_factory, cache):
     home, stored = tmp_path_factory.mktemp("kept"), {}
     write_atomically(home / "entries/_shared/measure.py", "def area(nodule):\n    return (nodule.slices > 0).sum()")
+    write_atomically(cache / "weights" / SHA256 / "leaf.bin", "5")
     with pytest.MonkeyPatch.context() as patch:
         # Among a test session's objects, collecting takes longer than these trials.
         patch.setattr("gc.collect", lambda: 0)
@@ -271,6 +276,12 @@ def _append(path):
 def test_a_damaged_folder_is_refused_in_a_sentence(command, copy_of, name, change, words):
     change(copy_of("lung/size") / name)
     assert words in command("predict", "copy", ".", "--out", "p.csv", code=2)["error"]
+
+
+def test_damaged_pretrained_weights_are_refused(copy_of):
+    _append((folder := copy_of("ecg/person")) / "weights" / SHA256 / "leaf.bin")
+    with pytest.raises(harness.InputError, match="not the declared one"):
+        harness.load_model(folder)
 
 
 def test_a_runs_folder_is_answered_with_its_models(run):
