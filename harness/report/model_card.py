@@ -11,6 +11,7 @@ from harness.records.model import CARD, RECORD, Model, trial_name
 from harness.records.store import read_record
 from harness.report.markdown import bullets, number, page, point, span, table, text
 from harness.report.rows import ScoredRow, scored_rows
+from harness.report.track_page import declared
 from harness.scoring.validity import check_results
 from harness.tasks import get_task, get_track
 
@@ -45,6 +46,8 @@ def _card(model: Model, scored: ScoredRow) -> Iterator[str]:
 
     yield "## Data"
     yield "It was trained on made-up data." if row.synthetic else task.credit
+    if more := declared(row):
+        yield f"As its entry declares: {'; '.join(more)}."
     yield f"Track `{track.name}`: {track.rules} The data's fingerprint is `{result.data}`."
 
     yield "## Scores"
