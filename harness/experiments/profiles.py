@@ -20,7 +20,7 @@ from harness.training.engines import Engine, environment
 
 SHIPPED = BENCHMARKS / "surveys.json"
 # Raise it when workers report something else, so that cached reports are not used.
-_REVISION = 2
+_REVISION = 3
 
 
 # `Workers.call`, which calls `module:function` in a worker process.

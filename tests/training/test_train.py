@@ -163,7 +163,7 @@ def test_a_job_is_the_same_whatever_the_test_labels(data, tmp_path):
     split = data.search_folds[0].search
     test = split.held_out["test"]
     relabelled = split.held_out | {"test": test.model_copy(update={"labels": ["1"] * len(test.ids)})}
-    spec = SimpleNamespace(task="lung")
+    spec = SimpleNamespace(task="lung", data=data.fingerprint)
     assert Job.of(spec, tmp_path, split) == Job.of(spec, tmp_path, replace(split, held_out=relabelled))
 
 
