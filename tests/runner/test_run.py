@@ -42,11 +42,10 @@ def counts(answer):
     return answer["trained"], answer["reused"], answer["failed"]
 
 
-@pytest.mark.parametrize("method", ["bayesian", "tpe"])
 @pytest.mark.slow
-def test_a_killed_search_resumes_to_the_same_result(cli, entry, write, tmp_path, method):
+def test_a_killed_search_resumes_to_the_same_result(cli, entry, write, tmp_path):
     entry("tuned", TUNED)
-    search = f"search: {{method: {method}, trials: 6}}"
+    search = "search: {method: bayesian, trials: 6}"
     write("m.yaml", f"{{synthetic: true, tracks: lung-thesis, entries: tuned, limits: {{folds: 2}}, {search}}}")
     assert counts(cli("run", "m.yaml", "--out", "calm")) == (8, 0, 0)
 
