@@ -13,8 +13,8 @@ export GPU := $(GPU)
 VARIANT := $(if $(filter 1,$(GPU)),gpu,cpu)
 export IMAGE := clinical-harness:$(VARIANT)
 BIN := $(VENV)/bin
-# Two processes fill two cores, and idle BLAS threads would spin on them.
-PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+# Two processes fill two cores, and idle BLAS or OpenMP threads would spin on them.
+PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 LOCK := requirements/$(VARIANT).txt
 READY := $(VENV)/.ready-$(notdir $(LOCK))
 COMPILE := $(BIN)/uv pip compile --quiet --universal --generate-hashes --no-header --python-version 3.11

@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import os
@@ -50,6 +51,13 @@ def cores():
         os.sched_setaffinity(0, {available[int(process.removeprefix("gw")) % len(available)]})
     yield available
     os.sched_setaffinity(0, available)
+
+
+@pytest.fixture(autouse=True)
+def frozen_heap():
+    """As in a worker. Each trial collects garbage, which is slow among the libraries' objects."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """The PyTorch trainer, against a hand-written loop and against Keras."""
 
-import gc
 import json
 import re
 from dataclasses import replace
@@ -71,9 +70,7 @@ def own_fit(epochs="epochs", batches="train", result="None"):
 def torch():
     library = pytest.importorskip("torch", reason="needs the extra [torch]")
     pytest.importorskip("torch._dynamo")
-    gc.freeze()  # As in a worker. Each trial collects garbage, which is slow among the libraries' objects.
-    yield library
-    gc.unfreeze()
+    return library
 
 
 def train(job):
