@@ -161,11 +161,13 @@ def test_age_and_sex_are_never_invented(tmp_path, comments, given, expected):
 
 def test_real_records_of_another_hospital_equal_their_matlab_files(real):
     from scipy.io import loadmat
-    from scipy.signal import decimate
+    from scipy.signal import butter, decimate, sosfiltfilt
 
     folder = next(real("chapman").rglob("JS01052.hea")).parent
     found, findings = read(folder)
     assert list(findings.damaged) == [f"{folder}/JS01052.hea"] and len(found) == len(list(folder.glob("*.mat"))) - 1
     for name, sample in found.items():
         expected = decimate(loadmat(folder / f"{name}.mat")["val"].T / 1000, 5, ftype="fir", axis=0)
-        assert np.corrcoef(signals(sample).ravel(), expected.ravel())[0, 1] > 0.995
+        # SciPy's filter lets more through between 40 and 50 Hz, and pads the ends with zeros.
+        difference = sosfiltfilt(butter(8, 35, fs=100, output="sos"), signals(sample)[0] - expected, axis=0)[20:-20]
+        assert difference.std() < 0.01 * expected.std(), name
