@@ -11,9 +11,10 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.utils import all_estimators
@@ -41,22 +42,16 @@ class EstimatorFile:
         self._name, self._code = name, _code_in(unfitted)
 
     def save(self, fitted: Any, folder: Path) -> None:
-        import skops.io
-
         with self._naming_all_code():
-            skops.io.dump(fitted, folder / self._name, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+            _skops().dump(fitted, folder / self._name, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
             self._trusted_names(folder)  # A file that could not be read is of no use.
 
     def load(self, folder: Path) -> Any:
-        import skops.io
-
         with self._naming_all_code():
-            return skops.io.load(folder / self._name, trusted=self._trusted_names(folder))
+            return _skops().load(folder / self._name, trusted=self._trusted_names(folder))
 
     def _trusted_names(self, folder: Path) -> list[str]:
-        import skops.io
-
-        names, held = skops.io.get_untrusted_types(file=folder / self._name), set(map(_name, self._code))
+        names, held = _skops().get_untrusted_types(file=folder / self._name), set(map(_name, self._code))
         if others := [name for name in names if not (name in held or _is_entrys(name) or _is_librarys(name))]:
             raise ValueError(
                 f"{self._name} needs {some(others)}, which is neither scikit-learn's nor the entry's. If the entry "
@@ -77,6 +72,24 @@ class EstimatorFile:
                     setattr(code, attribute, value)
                 setattr(module, code.__name__, code)
             yield
+
+
+@cache
+def _skops() -> Any:
+    with _without_torch():
+        return import_module("skops.io")
+
+
+@contextmanager
+def _without_torch() -> Iterator[None]:
+    """Listing the estimators imports each of scikit-learn's packages that it can. This one takes seconds."""
+    name, modules = "sklearn.externals.array_api_compat.torch", cast(dict[str, Any], sys.modules)
+    try:
+        modules.setdefault(name, None)
+        yield
+    finally:
+        if modules[name] is None:
+            del modules[name]
 
 
 def _code_in(root: Any) -> list[Any]:
@@ -137,5 +150,7 @@ def _is_librarys(name: str) -> bool:
 
 @cache
 def _packages() -> set[str]:
-    modules = [*(kind.__module__ for _, kind in all_estimators()), "sklearn._loss", "sklearn.metrics"]
+    with _without_torch():
+        estimators = all_estimators()
+    modules = [*(kind.__module__ for _, kind in estimators), "sklearn._loss", "sklearn.metrics"]
     return {module.split(".")[1] for module in modules}
