@@ -63,8 +63,8 @@ def test_sigkill_at_random_moments(scene, calm, tmp_path):
     assert scene.outcome(tmp_path) == calm
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_stops_all_workers_and_the_run_goes_on_from_its_checkpoints(scene, calm, tmp_path, stop):
+def test_a_signal_stops_all_workers_and_the_run_goes_on_from_its_checkpoints(scene, calm, tmp_path):
+    stop = signal.SIGTERM  # tests/api/test_runs.py sends SIGINT.
     with scene.held(), scene.running(tmp_path) as process:
         scene.held_workers(process)
         scene.wait(lambda: list(tmp_path.glob("checkpoints/*.npz")))
