@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from harness.core.declarations import NOTHING_DECLARED, Declarations
 from harness.core.documents import Name, OneOrMore, read_document
 from harness.core.errors import InputError
-from harness.core.files import BENCHMARKS, digest, visible_files, write_atomically
+from harness.core.files import BENCHMARKS, digest, file_sha256, visible_files, write_atomically
 from harness.core.imports import SHARED, imported_files, parse
 from harness.core.pretrained_calls import pretrained_calls
 
@@ -109,8 +109,7 @@ def _bytes_hash(path: Path) -> str:
     """The same whichever line endings a checkout gave the file."""
     if path.suffix in _TEXT_SUFFIXES:
         return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_sha256(path)
 
 
 def _code_hash(path: Path) -> str:
@@ -184,7 +183,7 @@ def load_entry(folder: Path) -> Entry:
 def copy_entry(entry: Entry, entries: Path) -> None:
     """Makes `entries` hold the entry and all the code that it imports, with the same hash."""
     folder, shared = entries / entry.name, entry.folder.parent / SHARED
-    if (folder / "entry.yaml").exists() and Source.of(folder).hash == entry.source:
+    if (folder / CARD).exists() and Source.of(folder).hash == entry.source:
         return
     if not (source := unchanged_source(entry.folder, entry.source)):
         raise InputError("The entry's source changed during the run.")
@@ -193,7 +192,7 @@ def copy_entry(entry: Entry, entries: Path) -> None:
     for name, path in source.files.items():
         copy = entries / SHARED / path.relative_to(shared) if path.is_relative_to(shared) else folder / name
         write_atomically(copy, path.read_bytes())
-    write_atomically(folder / "entry.yaml", (entry.folder / "entry.yaml").read_bytes())
+    write_atomically(folder / CARD, (entry.folder / CARD).read_bytes())
 
 
 def entry_folders(matrix_folder: Path) -> dict[str, Path]:

@@ -31,6 +31,11 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def derive_seed(*parts: object) -> int:
     """A positive seed, unrelated to its neighbours: Keras Tuner takes 0 as unseeded and counts up."""
     return 1 + int(digest(*parts), 16) % 2**30

@@ -13,7 +13,7 @@ from harness import __version__
 from harness.core.declarations import Declarations, WeightsFile
 from harness.core.entries import read_declarations
 from harness.core.errors import InputError
-from harness.core.files import atomic_file, cache_folder, is_offline
+from harness.core.files import atomic_file, cache_folder, file_sha256, is_offline
 from harness.core.units import size_of
 
 if TYPE_CHECKING:
@@ -86,8 +86,7 @@ def fault_of(path: Path, file: WeightsFile) -> str | None:
 @lru_cache
 def _sha256(path: Path, *version: int) -> str:
     """Every experiment of an entry asks, so a file is hashed again only once it has changed."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_sha256(path)
 
 
 def _address(file: WeightsFile) -> str:
