@@ -108,6 +108,11 @@ class Task(ABC):
     # What an entry may declare under `targets`, each with the names of the 0/1 labels that it adds.
     targets: Mapping[str, tuple[str, ...]] = MappingProxyType({})
 
+    @property
+    def kind(self) -> str:
+        """What entries list under `tasks` to run on it. Data sets of one kind give a model the same inputs."""
+        return self.name
+
     @abstractmethod
     def synthesize(self, source: Path) -> pd.DataFrame:
         """Writes made-up samples in the real file formats, and returns their catalogue."""
