@@ -23,7 +23,7 @@ class Identity:
 
     @classmethod
     def of(cls, task: Task, found: Prepared) -> Self:
-        return cls(len(found.ids), found.fingerprint, found.fingerprint == task.fingerprint)
+        return cls(len(found.ids), found.fingerprint, task.is_reference(found))
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def pack(
 
     Examples:
         >>> harness.pack("ecg", "packs", data="~/data").fingerprint  # doctest: +SKIP
-        '434f0d902dddc235ae4f1072e0ad5435'
+        'f60323a2d19baf65a195e5e369ec4e00'
         >>> harness.pack("ecg", "packs", part_size="50")
         Traceback (most recent call last):
         harness.core.errors.InputError: --part-size: give a size of 10kB or more, ...
@@ -120,7 +120,7 @@ def unpack(folder: PathLike) -> list[Pack]:
 
     Examples:
         >>> [(pack.task, pack.samples) for pack in harness.unpack("packs")]  # doctest: +SKIP
-        [('ecg', 21388), ('lung', 1006)]
+        [('ecg', 21799), ('lung', 1006)]
         >>> harness.unpack("nowhere")
         Traceback (most recent call last):
         harness.core.errors.InputError: nowhere does not exist. ...

@@ -208,7 +208,7 @@ def load(track: str, data: PathLike | None = None, *, synthetic: bool = False, *
         values = _chosen_axes(task, axes)
         opened = open_track(chosen, synthetic, folder, may_read=True)
         splits = [split for search in opened.search_folds for split in search.evaluation]
-        prepared = Prepared(task.name, opened.fingerprint)
+        prepared = task.prepared(opened.fingerprint)
         shared = _Data(prepared, values, _sources(task, prepared, synthetic, folder))
         return Folds(chosen.name, shared, splits)
 

@@ -188,7 +188,7 @@ class _Link:
         return replace(argument, entry_folder=self._send(argument)) if isinstance(argument, Job) else argument
 
     def _send(self, job: Job) -> Path:
-        prepared, source, folder = Prepared(job.spec.task, job.spec.data), job.spec.entry_source, job.entry_folder
+        prepared, source, folder = job.task.prepared(job.spec.data), job.spec.entry_source, job.entry_folder
         with self._sending:
             if source not in self._entries:
                 # On the node, what it imports from elsewhere lies in its folder, which gives the same hash.

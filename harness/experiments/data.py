@@ -47,7 +47,7 @@ def track_opener(synthetic: bool, data: Path | None, may_read: bool) -> Callable
         if synthetic:
             return prepare_synthetic(task)
         prepared = obtain(task, data) if may_read else find_prepared(task, data)
-        if prepared and prepared.fingerprint != task.fingerprint:
+        if prepared and not task.is_reference(prepared):
             log.warning(
                 "The %s data (%s samples) is not the reference data set, so its results are not comparable. "
                 "`harness data prepare %s` chooses the data.",
@@ -62,7 +62,7 @@ def reference_opener(synthetic: bool) -> Callable[[Track], TrackData]:
     """Gives the same on every machine, whatever data that has prepared."""
     if synthetic:
         return track_opener(synthetic, None, may_read=False)
-    return lambda track: TrackData(get_task(track.task).fingerprint, track.fixed_search_folds)
+    return lambda track: TrackData(track.reference_data, track.fixed_search_folds)
 
 
 def open_track(track: Track, synthetic: bool, data: Path | None, may_read: bool) -> TrackData:
@@ -71,6 +71,11 @@ def open_track(track: Track, synthetic: bool, data: Path | None, may_read: bool)
 
 def _split(track: Track, prepared: Prepared | None, folds_folder: Path | None) -> TrackData:
     task, folds = get_task(track.task), track.folds(folds_folder)
+    if prepared and prepared.fingerprint in task.part_fingerprints and prepared.fingerprint != track.reference_data:
+        raise InputError(
+            f"The prepared {task.name} data is from an earlier release, which left out samples that track {track.name} "
+            f"may need. Run `harness data prepare {task.name}` on the data's folder, or unpack a pack of this release."
+        )
     if folds.index.has_duplicates:
         raise InputError(f"Track {track.name} lists a sample twice. Restore benchmarks/folds/{track.name}.csv.")
     search_folds = track.search_folds(folds[folds.index.isin(prepared.ids)] if prepared else folds)
@@ -83,4 +88,5 @@ def _split(track: Track, prepared: Prepared | None, folds_folder: Path | None) -
                     f"The prepared {task.name} data is too partial for track {track.name}: "
                     f"split {split.name} has an empty part. Prepare more samples."
                 )
-    return TrackData(prepared.fingerprint if prepared else task.fingerprint, search_folds)
+    is_whole = prepared is None or prepared.fingerprint == task.fingerprint
+    return TrackData(prepared.fingerprint if prepared and not is_whole else track.reference_data, search_folds)

@@ -120,7 +120,7 @@ def _convolve(workers: Workers, backend: str, device: Device, log: Path) -> str 
 
 def _data_state(task: Task, data: Path | None) -> str:
     if prepared := find_prepared(task, data):
-        kind = "the reference data set" if prepared.fingerprint == task.fingerprint else "not the reference data set"
+        kind = "the reference data set" if task.is_reference(prepared) else "not the reference data set"
         return f"{len(prepared.ids):,} samples prepared, {kind}"
     folder = source_in(task, data)
     if any(visible_files(folder)):

@@ -16,7 +16,7 @@ from harness.records.experiment import Experiment
 from harness.scoring.conflicts import agree
 from harness.scoring.results import ALTERED_FOLDS, MISSTATED, Aliases, ScoredResult, source_aliases
 from harness.search.halving import was_stopped
-from harness.tasks import get_task, get_track
+from harness.tasks import get_track
 
 # For one entry on a ranked track, in each fold and seed. The paper's grid has 45.
 TUNING_BUDGET = 50
@@ -85,7 +85,7 @@ def run_caveats(experiment: Experiment, data: str) -> Iterator[Caveat]:
     """How it falls short of a full run on the real data."""
     if experiment.synthetic:
         yield Caveat("synthetic data")
-    elif data != get_task(get_track(experiment.track).task).fingerprint:
+    elif data != get_track(experiment.track).reference_data:
         yield Caveat("partial or altered data")
     if limits := experiment.limits.model_dump(exclude_none=True):
         yield Caveat("shortened (" + ", ".join(f"{name} ≤ {cap:,}" for name, cap in limits.items()) + ")")

@@ -14,7 +14,6 @@ from harness.records.trial import ExactProbabilities, Trial
 from harness.scoring.merging import wording
 from harness.scoring.predictions_file import are_labels
 from harness.scoring.results import with_scores
-from harness.tasks import get_task
 from harness.tasks.base import Track
 
 
@@ -45,7 +44,7 @@ def outside_result(track: Track, predictions: dict[str, Array], card: EntryCard,
     """That they were made from the reference data, and without test labels, is taken on trust."""
     if are_labels(track, predictions):
         raise InputError("These are the labels themselves, so they make no result. Save the model's probabilities.")
-    splits, data = track.scored_splits, get_task(track.task).fingerprint
+    splits, data = track.scored_splits, track.reference_data
     experiment = plain_experiment(track, card.name, OUTSIDE, seed=seed)
     trials = [
         Trial(

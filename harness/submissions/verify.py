@@ -23,7 +23,6 @@ from harness.scoring.repeats import Repeat, join_repeats, repeats_in
 from harness.scoring.results import ScoredResult, require_track_classes
 from harness.scoring.validity import MISDECLARED, check_results
 from harness.submissions.verifications import Status, Verification
-from harness.tasks import get_task
 from harness.training.engines import NO_GPU, choose_engine
 from harness.training.job import Job
 
@@ -81,7 +80,7 @@ class Verifier:
 
     def _search_folds(self, scored: ScoredResult) -> list[SearchFold] | None:
         track, experiment = scored.track, scored.experiment
-        reference = TrackData(get_task(track.task).fingerprint, track.fixed_search_folds)
+        reference = TrackData(track.reference_data, track.fixed_search_folds)
         data = self._data_of[True](track) if experiment.synthetic else reference
         return data.limited(experiment.limits) if data.fingerprint == scored.result.data else None
 

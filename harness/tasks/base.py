@@ -16,6 +16,7 @@ from harness.core.errors import InputError, unknown
 from harness.core.files import BENCHMARKS
 from harness.core.interface import Array, Inputs, TaskInfo, Value, Values
 from harness.data.outside import Findings, GivenMeta, Sample
+from harness.data.prepared import Prepared
 from harness.data.reading import DataSource, SampleReader, Uri
 from harness.data.splits import SearchFold, Split
 from harness.data.weights import cached_weights
@@ -53,6 +54,13 @@ class Track:
     negative_class: str = ""
     # Holds `<name>.csv`, the fixed folds of the real data.
     folds_folder: Path = FOLDS
+    # Set if its results name a part of the task's data that holds all its samples. See `Task.part_fingerprints`.
+    fingerprint: str = ""
+
+    @property
+    def reference_data(self) -> str:
+        """The fingerprint in a result on the whole real data set."""
+        return self.fingerprint or get_task(self.task).fingerprint
 
     def folds(self, folder: Path | None = None) -> pd.DataFrame:
         """The fixed folds, or those drawn into `folder`: by id, the patient, a 0/1 column a class, and the fold."""
@@ -101,6 +109,8 @@ class Task(ABC):
     axes: Mapping[str, tuple[Value, ...]] = MappingProxyType({})
     # Of the whole real data set. Results on anything else are not comparable.
     fingerprint: str
+    # Of parts of it that stored trials, results, models and packs name. The whole data set stands in for each.
+    part_fingerprints: tuple[str, ...] = ()
     # The file, beside the folds, that has a line for each sample's id. It is needed only for the next two.
     sample_table: str = ""
     # Its columns that an entry may declare under `uses`.
@@ -112,6 +122,15 @@ class Task(ABC):
     def kind(self) -> str:
         """What entries list under `tasks` to run on it. Data sets of one kind give a model the same inputs."""
         return self.name
+
+    def is_reference(self, prepared: Prepared) -> bool:
+        """Whether results on it are comparable."""
+        return prepared.fingerprint in (self.fingerprint, *self.part_fingerprints)
+
+    def prepared(self, fingerprint: str) -> Prepared:
+        """The prepared data that holds the samples of the data with this fingerprint."""
+        whole = Prepared(self.name, self.fingerprint)
+        return whole if fingerprint in self.part_fingerprints and whole.exists else Prepared(self.name, fingerprint)
 
     @abstractmethod
     def synthesize(self, source: Path) -> pd.DataFrame:

@@ -74,9 +74,10 @@ def obtain(task: Task, data: Path | None) -> Prepared:
         except InputError:
             if not _unfinished(task, folder).exists():
                 raise
-    if not rule and (reference := Prepared(task.name, task.fingerprint)).exists:
-        log.info("%s holds no whole copy, so the %s data that was prepared earlier is used.", folder, task.name)
-        return reference
+    for fingerprint in () if rule else (task.fingerprint, *task.part_fingerprints):
+        if (reference := Prepared(task.name, fingerprint)).exists:
+            log.info("%s holds no whole copy, so the %s data that was prepared earlier is used.", folder, task.name)
+            return reference
     lack = f"{folder} has no whole copy" if folder.exists() else f"there is no folder {folder}"
     try:
         fetch(task, folder, rule=rule)

@@ -72,7 +72,7 @@ def write_picture(task: Task, prepared: Prepared, path: Path, ids: list[str]) ->
     if (kind := path.suffix[1:].lower()) not in (kinds := figure.canvas.get_supported_filetypes()):
         raise InputError(f"{path}: {unknown('picture format', kind, kinds)}")
     track = main_track(task.name)
-    labels = _labels(track, track.folds(prepared.own_folds).loc[prepared.ids])
+    labels = _labels(track, track.folds(prepared.own_folds).reindex(prepared.ids).fillna(0))
     ids = list(dict.fromkeys(match_ids(ids, prepared.ids)))
     for name in ids:
         if name not in prepared.ids:

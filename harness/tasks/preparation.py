@@ -18,7 +18,7 @@ from harness.tasks import all_tracks
 from harness.tasks.base import FOLDS, Task
 
 # Raise this when a reader or a synthetic generator changes what it returns.
-_READER_REVISION = 1
+_READER_REVISION = 2
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,6 @@ from cachetools import LRUCache, cached
 
 from harness.core.files import digest
 from harness.core.interface import Array, Values
-from harness.data.prepared import Prepared
 from harness.tasks.base import Task
 from harness.training.job import Job
 
@@ -39,7 +38,7 @@ def read_seen(folder: Path) -> Iterator[dict[str, str]]:
 @cached(LRUCache(maxsize=16), key=lambda task, data, axes: digest(task.name, data, axes))
 def _digests(task: Task, data: str, axes: Values) -> dict[str, str]:
     """Of all the samples, since a worker's later trials need them too."""
-    prepared, digests = Prepared(task.name, data), list[str]()
+    prepared, digests = task.prepared(data), list[str]()
     for start in range(0, len(prepared.ids), _BLOCK):
         rows = np.arange(start, min(start + _BLOCK, len(prepared.ids)))
         digests += map(input_digest, task.inputs(task.samples(prepared.arrays(), rows), axes))

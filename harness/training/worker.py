@@ -20,7 +20,6 @@ from harness import __version__
 from harness.core.files import derive_seed
 from harness.core.inputs import as_float32, length, take
 from harness.core.interface import Array, Inputs
-from harness.data.prepared import Prepared
 from harness.records.trial import FULL_PRECISION, LabelledIds, Part, Probabilities, Provenance, Trial, TrialSpec
 from harness.training import entry_code, saving, seeding, weighting
 from harness.training.engines import Stage, cores, cpu_name
@@ -226,7 +225,7 @@ class TrialContext(EntryModel):
         return self.preprocessed(self._prepared(ids))
 
     def _prepared(self, ids: list[str]) -> Inputs:
-        prepared = Prepared(self.spec.task, self.spec.data)
+        prepared = self.task.prepared(self.spec.data)
         samples = self.task.samples(prepared.arrays(), prepared.ids.get_indexer(pd.Index(ids)))
         return self.prepared(samples, None if self.job.meta is None else self.job.meta.loc[ids])
 

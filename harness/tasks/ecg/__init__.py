@@ -17,9 +17,9 @@ from harness.tasks.base import Task, Track
 from harness.tasks.ecg import overlap
 from harness.tasks.ecg.ptbxl import PtbxlReader, copies_in
 from harness.tasks.ecg.signals import LEADS, RATE_HZ, SHAPE
-from harness.tasks.ecg.statements import CODES, statement_labels
+from harness.tasks.ecg.statements import CODES, RECORDS, statement_labels
 from harness.tasks.ecg.tables import DATABASE, OLDEST, read_metadata, read_records, read_tables
-from harness.tasks.ecg.tracks import TEST_FOLD, VALIDATION_FOLD
+from harness.tasks.ecg.tracks import DIAGNOSED_FINGERPRINT, TEST_FOLD, VALIDATION_FOLD
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -48,8 +48,9 @@ class EcgTask(Task):
         "The labels are from ECG reports, not from the patients' outcomes.",
         "It sees only frequencies below 50 Hz, and nearly all its training records are of adults at rest.",
     )
-    fingerprint = "434f0d902dddc235ae4f1072e0ad5435"
-    sample_table = "ecg-records.csv"
+    fingerprint = "f60323a2d19baf65a195e5e369ec4e00"
+    part_fingerprints = (DIAGNOSED_FINGERPRINT,)
+    sample_table = RECORDS
     usable = ("age", "sex")
     targets = MappingProxyType({"statements": tuple(f"statement:{code}" for code in CODES)})
 

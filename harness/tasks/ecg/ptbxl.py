@@ -65,9 +65,7 @@ class PtbxlReader(SampleReader):
                 yield Block(kept, {"signals": millivolts if intact.all() else millivolts[intact]})
 
     def excluded(self) -> Counter[str]:
-        return Counter(
-            {"records: no statement has a diagnostic class": len(self._records.index.difference(self.catalogue.index))}
-        )
+        return Counter({"records: not in PTB-XL 1.0.3": len(self._records.index.difference(self.catalogue.index))})
 
     def _locate(self, stem: str) -> str:
         return self._moved.get(stem.rpartition("/")[2]) or f"{self._folder}/{stem}"

@@ -1,23 +1,39 @@
-"""PTB-XL's 71 SCP-ECG statements."""
+"""PTB-XL's 71 SCP-ECG statements, and the label sets that are made of them."""
+
+import csv
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
 from harness.core.interface import Array
+from harness.tasks.base import FOLDS
 
+RECORDS = "ecg-records.csv"
+_STATEMENTS = list(csv.DictReader((FOLDS / "ecg-statements.csv").read_text("utf-8").splitlines()))
 # In the order of scp_statements.csv.
-_LISTED = (
-    "NDT NST_ DIG LNGQT NORM IMI ASMI LVH LAFB ISC_ IRBBB 1AVB IVCD ISCAL CRBBB CLBBB ILMI LAO/LAE AMI ALMI ISCIN "
-    "INJAS LMI ISCIL LPFB ISCAS INJAL ISCLA RVH ANEUR RAO/RAE EL WPW ILBBB IPLMI ISCAN IPMI SEHYP INJIN INJLA PMI "
-    "3AVB INJIL 2AVB ABQRS PVC STD_ VCLVH QWAVE LOWT NT_ PAC LPR INVT LVOLT HVOLT TAB_ STE_ PRC(S) SR AFIB STACH "
-    "SARRH SBRAD PACE SVARR BIGU AFLT SVTAC PSVT TRIGU "
-)
-CODES = tuple(_LISTED.split())
+CODES = tuple(row["code"] for row in _STATEMENTS)
+# For each label set, the class that each of its statements counts towards.
+LABEL_SETS = {
+    "all": {code: code for code in CODES},
+    "diagnostic": {row["code"]: row["code"] for row in _STATEMENTS if row["subclass"]},
+    "subdiagnostic": {row["code"]: row["subclass"] for row in _STATEMENTS if row["subclass"]},
+    "form": {row["code"]: row["code"] for row in _STATEMENTS if row["form"] == "1"},
+    "rhythm": {row["code"]: row["code"] for row in _STATEMENTS if row["rhythm"] == "1"},
+}
 
 
-def statement_labels(statements: "pd.Series[str]") -> Array:
-    """Records × `CODES`, from text such as `NORM:100 SR:0`. A statement counts at any likelihood."""
-    labels, columns = np.zeros((len(statements), len(CODES)), bool), {code: n for n, code in enumerate(CODES)}
-    for row, listed in enumerate(statements.tolist()):
-        labels[row, [columns[statement.partition(":")[0]] for statement in listed.split()]] = True
-    return labels
+def classes_of(label_set: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(label_set.values()))
+
+
+def statement_labels(statements: "pd.Series[str]", label_set: Mapping[str, str] = LABEL_SETS["all"]) -> Array:
+    """Records × classes, from text such as `NORM:100 SR:0`. A statement counts at any likelihood."""
+    classes, (which, distinct) = classes_of(label_set), statements.factorize()
+    columns = {code: classes.index(name) for code, name in label_set.items()}
+    labels = np.zeros((len(distinct), len(classes)), bool)
+    for row, listed in enumerate(distinct.tolist()):
+        for statement in listed.split():
+            if (column := columns.get(statement.partition(":")[0])) is not None:
+                labels[row, column] = True
+    return labels[which]

@@ -8,10 +8,15 @@ import wfdb
 
 from harness.core.interface import Array
 from harness.tasks.ecg.signals import LEADS, RATE_HZ, SHAPE
+from harness.tasks.ecg.statements import CODES
 from harness.tasks.ecg.tables import DATABASE, STATEMENTS
 
 _RECORDS = 400
 _CODES = {"NORM": "NORM", "STTC": "NDT", "CD": "CLBBB", "MI": "IMI", "HYP": "LVH"}
+# The form statement that goes with a class.
+_FORMS = {"MI": "QWAVE", "HYP": "HVOLT"}
+# These leave no trace in the signal. Each fold has each of them, since a macro AUC needs every class.
+_OTHERS = [code for code in CODES if code not in (*_CODES.values(), *_FORMS.values(), "SR", "SBRAD")]
 _LEAD_GAINS = np.array([0.6, 1.0, 0.4, -0.8, 0.1, 0.7, -0.6, -0.3, 0.5, 1.2, 1.1, 0.9])
 
 
@@ -23,10 +28,13 @@ def write_records(folder: Path) -> None:
         classes = [name for name in list(_CODES)[1:] if rng.random() < 0.3] or ["NORM"]
         # A few statements are unsure, so that the two label rules differ.
         codes = {_CODES[name]: 100.0 if rng.random() < 0.97 else 15.0 for name in classes}
+        codes |= {form: 0.0 for name, form in _FORMS.items() if name in classes}
         file = f"records100/00000/{index + 1:05d}_lr"
+        period = rng.uniform(0.75, 1.0)
+        codes["SBRAD" if period > 0.92 else "SR"] = 0.0
         wfdb.write_signals(
             folder / file,
-            _signal(classes, rng),
+            _signal(classes, period, rng),
             fs=RATE_HZ,
             kind="physical",
             formats="16",
@@ -35,8 +43,9 @@ def write_records(folder: Path) -> None:
             adc_gain=[1000.0] * len(LEADS),
             baseline=[0] * len(LEADS),
         )
-        patient = index // 2
-        rows.append((index + 1, float(patient), str(codes | {"SR": 0.0}), patient % 10 + 1, file))
+        patient, place_in_fold = index // 2, index // 20 * 2 + index % 2
+        codes |= dict.fromkeys(_OTHERS[place_in_fold :: _RECORDS // 10], 0.0)
+        rows.append((index + 1, float(patient), str(codes), patient % 10 + 1, file))
     columns = ["ecg_id", "patient_id", "scp_codes", "strat_fold", "filename_lr"]
     table = pd.DataFrame(rows, columns=columns)
     patients = table["patient_id"].astype(int)
@@ -44,11 +53,11 @@ def write_records(folder: Path) -> None:
     table.assign(**people, weight=55 + patients % 41, site=patients % 3, device="made up").to_csv(
         folder / DATABASE, index=False
     )
-    pd.DataFrame({"diagnostic_class": [*_CODES, None]}, index=[*_CODES.values(), "SR"]).to_csv(folder / STATEMENTS)
+    class_of = {code: name for name, code in _CODES.items()} | dict.fromkeys([*_FORMS.values(), "SR", "SBRAD"])
+    pd.Series(class_of, name="diagnostic_class").to_csv(folder / STATEMENTS)
 
 
-def _signal(classes: list[str], rng: np.random.Generator) -> Array:
-    period = rng.uniform(0.75, 1.0)
+def _signal(classes: list[str], period: float, rng: np.random.Generator) -> Array:
     phase = (np.arange(SHAPE[0]) / RATE_HZ + rng.uniform(0, period)) % period
 
     def wave(centre: float, width: float, height: float) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from harness.core.errors import InputError, some
-from harness.tasks.ecg.tracks import CLASSES, ECG, ECG_PAPER
+from harness.tasks.ecg.tracks import CLASSES, ECG, ECG_PAPER, committed_records
 
 DATABASE, STATEMENTS = "ptbxl_database.csv", "scp_statements.csv"
 _OLDER_VERSIONS = {21837: "1.0.1 or 1.0.0", 21801: "1.0.2"}
@@ -24,7 +24,10 @@ OLDEST = 90
 
 
 def read_tables(folder: Path) -> pd.DataFrame:
-    """Every record, with each class's highest likelihood, or NaN where no statement has that class."""
+    """Every record, with each superclass's highest likelihood, or NaN where no statement has that class.
+
+    In `statements`, each has its likelihood after a colon: `NORM:100 SR:0`.
+    """
     path = folder / STATEMENTS
     try:
         class_of = _classes(_read_csv(path, ["diagnostic_class"], whole=True))
@@ -32,7 +35,7 @@ def read_tables(folder: Path) -> pd.DataFrame:
         records = _read_csv(path, ["ecg_id", "patient_id", "scp_codes", "strat_fold", "filename_lr"])
         numbers, patients, folds = (_integers(records[name]) for name in ("ecg_id", "patient_id", "strat_fold"))
         which, distinct = records["scp_codes"].factorize()
-        likelihoods = np.array([_likelihoods(str(codes), class_of) for codes in distinct.tolist()])
+        statements = [_statements(str(codes)) for codes in distinct.tolist()]
     except FileNotFoundError as error:
         raise InputError(f"{folder} has no {path.name}. {_FIX}") from error
     except UnicodeError as error:
@@ -42,9 +45,12 @@ def read_tables(folder: Path) -> pd.DataFrame:
     ids = pd.Index([str(number) for number in numbers], name="id")
     if ids.has_duplicates:
         raise InputError(f"{path} repeats ecg_id {some(ids[ids.duplicated()].tolist())}. {_FIX}")
+    likelihoods = np.array([_likelihoods(listed, class_of) for listed in statements])
+    texts = [" ".join(f"{code}:{likelihood:g}" for code, likelihood in listed.items()) for listed in statements]
     catalogue = pd.DataFrame(likelihoods[which], index=ids, columns=list(CLASSES)).assign(
         patient=[str(patient) for patient in patients],
         fold=folds,
+        statements=[texts[row] for row in which.tolist()],
         file=[name.strip().replace("\\", "/") for name in records["filename_lr"].tolist()],
     )
     return catalogue.iloc[np.argsort(numbers)]
@@ -62,17 +68,9 @@ def read_metadata(folder: Path) -> pd.DataFrame:
 
 
 def read_records(folder: Path) -> pd.DataFrame:
-    """Every record's patient, fold and metadata, a 0/1 column for each fault of its signal, and its statements.
-
-    A statement has its likelihood after a colon: `NORM:100 SR:0`.
-    """
-    faults = (_columns(folder, _SIGNAL_QUALITY) != "").astype(int)
-    statements = _columns(folder, ["scp_codes"])["scp_codes"].map(
-        lambda codes: " ".join(f"{code}:{likelihood:g}" for code, likelihood in _statements(codes).items())
-    )
-    return read_tables(folder)[["patient", "fold"]].join(
-        read_metadata(folder).join(faults.assign(statements=statements))
-    )
+    """Every record's patient, fold and metadata, a 0/1 column for each fault of its signal, and its statements."""
+    records, faults = read_tables(folder), (_columns(folder, _SIGNAL_QUALITY) != "").astype(int)
+    return records[["patient", "fold"]].join(read_metadata(folder)).join(faults).join(records["statements"])
 
 
 def _columns(folder: Path, names: list[str]) -> pd.DataFrame:
@@ -86,8 +84,8 @@ def matched_to_folds(records: pd.DataFrame, folder: Path) -> pd.DataFrame:
     """The benchmark's records; those that the tables omit get no file. Tables that disagree with it are refused."""
     if version := _OLDER_VERSIONS.get(len(records)):
         raise InputError(f"{folder} holds PTB-XL {version} ({len(records):,} records), whose labels differ. {_FIX}")
-    committed = {track: track.folds() for track in (ECG, ECG_PAPER)}
-    for track, expected in committed.items():
+    for track in (ECG, ECG_PAPER):
+        expected = track.folds()
         found, listed = track.draw_folds(records), expected[records.index.get_indexer(expected.index) >= 0]
         if not found.equals(listed):
             found, listed = found.align(listed)
@@ -96,7 +94,7 @@ def matched_to_folds(records: pd.DataFrame, folder: Path) -> pd.DataFrame:
                     f"The tables in {folder} differ from PTB-XL 1.0.3 in {len(differing):,} records "
                     f"(ecg_id {some(differing)}). {_FIX}"
                 )
-    return records.reindex(committed[ECG].index)
+    return records.reindex(committed_records().index)
 
 
 def _read_csv(path: Path, wanted: Sequence[str], whole: bool = False) -> pd.DataFrame:
@@ -155,15 +153,15 @@ def _integers(column: "pd.Series[str]") -> list[int]:
 
 
 def _statements(codes: str) -> dict[str, float]:
-    return json.loads(codes.replace("'", '"'))
-
-
-def _likelihoods(codes: str, class_of: dict[str, str]) -> list[float]:
-    highest: dict[str | None, float] = {}
     try:
-        for code, likelihood in _statements(codes).items():
-            name = class_of.get(code)
-            highest[name] = max(likelihood, highest.get(name, 0))
+        return {code: float(likelihood) for code, likelihood in json.loads(codes.replace("'", '"')).items()}
     except (ValueError, TypeError, AttributeError):
         raise ValueError(f"\"{codes}\" in scp_codes is not like {{'NORM': 100.0}}") from None
+
+
+def _likelihoods(statements: dict[str, float], class_of: dict[str, str]) -> list[float]:
+    highest: dict[str | None, float] = {}
+    for code, likelihood in statements.items():
+        name = class_of.get(code)
+        highest[name] = max(likelihood, highest.get(name, 0))
     return [highest.get(name, np.nan) for name in CLASSES]

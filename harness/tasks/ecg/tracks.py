@@ -1,15 +1,21 @@
-"""The two ECG tracks: PTB-XL's own folds under two label rules."""
+"""The tracks on PTB-XL's own folds: the six label sets of the field's benchmark, and the paper's."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 
 import pandas as pd
 
 from harness.data.splits import SearchFold, Split
-from harness.tasks.base import Track
+from harness.tasks.base import FOLDS, Track
+from harness.tasks.ecg.statements import LABEL_SETS, RECORDS, classes_of, statement_labels
 
 CLASSES = ("NORM", "STTC", "CD", "MI", "HYP")
 VALIDATION_FOLD, TEST_FOLD = 9, 10
+# Of the 21,388 records that have a diagnostic statement.
+DIAGNOSED_FINGERPRINT = "434f0d902dddc235ae4f1072e0ad5435"
+_FOLDS = "Folds 1–8 train, fold 9 selects, fold 10 tests. "
 _METRICS = (
     "AUC is the macro AUROC. MLCM F1 is the paper's macro average from the multi-label confusion matrix; "
     "macro F1 is the usual mean of each class's F1."
@@ -32,7 +38,7 @@ ECG = Track(
     name="ecg",
     task="ecg",
     classes=CLASSES,
-    rules="Labels of any likelihood. Folds 1–8 train, fold 9 selects, fold 10 tests. " + _METRICS,
+    rules="The five diagnostic superclasses, at any likelihood. " + _FOLDS + _METRICS,
     ranked=True,
     metric="auc",
     scored="test",
@@ -41,6 +47,7 @@ ECG = Track(
     baseline="prior",
     draw_folds=partial(_draw_folds, least_likelihood=0),
     make_splits=_official_splits,
+    fingerprint=DIAGNOSED_FINGERPRINT,
 )
 ECG_PAPER = replace(
     ECG,
@@ -53,4 +60,50 @@ ECG_PAPER = replace(
     objective="f1",
     shown=("f1", "f1_macro", "precision", "recall", "auc"),
     draw_folds=partial(_draw_folds, least_likelihood=50),
+)
+
+
+class _LabelSetTrack(Track):
+    """Its fixed folds follow from the committed statements of each record, so they have no file of their own."""
+
+    def folds(self, folder: Path | None = None) -> pd.DataFrame:
+        is_fixed = (folder or self.folds_folder) == FOLDS
+        return self.draw_folds(committed_records()) if is_fixed else super().folds(folder)
+
+
+@cache
+def committed_records() -> pd.DataFrame:
+    columns = {"id": str, "patient": str, "fold": int, "statements": str}
+    return pd.read_csv(FOLDS / RECORDS, usecols=list(columns), dtype=columns, index_col="id")
+
+
+def _draw_label_set(catalogue: pd.DataFrame, label_set: Mapping[str, str]) -> pd.DataFrame:
+    labels = statement_labels(catalogue["statements"], label_set)
+    table = pd.DataFrame(labels.astype("uint8"), catalogue.index, classes_of(label_set))
+    return pd.concat([catalogue["patient"], table, catalogue["fold"]], axis=1)[labels.any(axis=1)]
+
+
+def _label_set_track(name: str, labels: str) -> Track:
+    return _LabelSetTrack(
+        name=f"ecg-{name}",
+        task="ecg",
+        classes=classes_of(LABEL_SETS[name]),
+        rules=f"{labels}, at any likelihood. {_FOLDS}AUC is the macro AUROC.",
+        ranked=True,
+        metric="auc",
+        scored="test",
+        objective="auc",
+        shown=("auc", "f1_macro"),
+        baseline="prior",
+        draw_folds=partial(_draw_label_set, label_set=LABEL_SETS[name]),
+        make_splits=_official_splits,
+    )
+
+
+LABEL_SET_TRACKS = (
+    _label_set_track("all", "All 71 statements"),
+    _label_set_track("diagnostic", "The 44 diagnostic statements"),
+    _label_set_track("subdiagnostic", "The 23 diagnostic subclasses"),
+    _label_set_track("form", "The 19 form statements"),
+    _label_set_track("rhythm", "The 12 rhythm statements"),
 )
