@@ -21,6 +21,7 @@ from harness.data.reading import DataSource, SampleReader, Uri
 from harness.data.splits import SearchFold, Split
 from harness.data.weights import cached_weights
 from harness.records.trial import LabelledIds, Part
+from harness.tasks.subgroups import common_subgroups
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -219,6 +220,14 @@ class Task(ABC):
     def target_labels(self, target: str, table: pd.DataFrame) -> Array:
         """Samples × `targets[target]`, from their lines of the sample table."""
         raise NotImplementedError
+
+    def subgroups(self, table: pd.DataFrame) -> pd.DataFrame:
+        """For lines of the sample table: a column for each way to divide the samples, which names their subgroups."""
+        return common_subgroups(table)
+
+    def diagnoses(self) -> dict[str, bool]:
+        """Where labels are only ratings: whether each patient with a confirmed diagnosis has the disease."""
+        return {}
 
     def includes_held_out(self, data_set: str, track: Track) -> bool:
         """Whether a data set, as people name it, has samples that the track tests or scores."""

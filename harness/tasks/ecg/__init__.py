@@ -18,7 +18,7 @@ from harness.tasks.ecg import overlap
 from harness.tasks.ecg.ptbxl import PtbxlReader, copies_in
 from harness.tasks.ecg.signals import LEADS, RATE_HZ, SHAPE
 from harness.tasks.ecg.statements import CODES, RECORDS, statement_labels
-from harness.tasks.ecg.tables import DATABASE, OLDEST, read_metadata, read_records, read_tables
+from harness.tasks.ecg.tables import DATABASE, OLDEST, SIGNAL_QUALITY, read_metadata, read_records, read_tables
 from harness.tasks.ecg.tracks import DIAGNOSED_FINGERPRINT, TEST_FOLD, VALIDATION_FOLD
 
 if TYPE_CHECKING:
@@ -119,6 +119,10 @@ class EcgTask(Task):
 
     def target_labels(self, target: str, table: pd.DataFrame) -> Array:
         return statement_labels(table["statements"])
+
+    def subgroups(self, table: pd.DataFrame) -> pd.DataFrame:
+        groups, faults = super().subgroups(table), table.filter(SIGNAL_QUALITY)
+        return groups if faults.empty else groups.assign(signal_quality=np.where(faults.any(axis=1), "noisy", "clean"))
 
     def includes_held_out(self, data_set: str, track: Track) -> bool:
         return overlap.includes_any(data_set, {TEST_FOLD, *([VALIDATION_FOLD] if track.scored == "validation" else [])})

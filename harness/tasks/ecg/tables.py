@@ -18,7 +18,7 @@ _OLDER_VERSIONS = {21837: "1.0.1 or 1.0.0", 21801: "1.0.2"}
 _FIX = "Download the published files of 1.0.3 into an empty folder, with `harness data fetch ecg --source FOLDER`."
 _LINES_ABOVE_HEADER = 20
 _METADATA = ["age", "sex", "height", "weight", "device", "site"]
-_SIGNAL_QUALITY = ["baseline_drift", "static_noise", "burst_noise", "electrodes_problems"]
+SIGNAL_QUALITY = ["baseline_drift", "static_noise", "burst_noise", "electrodes_problems"]
 # Any age over 89 is published as 300.
 OLDEST = 90
 
@@ -69,7 +69,7 @@ def read_metadata(folder: Path) -> pd.DataFrame:
 
 def read_records(folder: Path) -> pd.DataFrame:
     """Every record's patient, fold and metadata, a 0/1 column for each fault of its signal, and its statements."""
-    records, faults = read_tables(folder), (_columns(folder, _SIGNAL_QUALITY) != "").astype(int)
+    records, faults = read_tables(folder), (_columns(folder, SIGNAL_QUALITY) != "").astype(int)
     return records[["patient", "fold"]].join(read_metadata(folder)).join(faults).join(records["statements"])
 
 

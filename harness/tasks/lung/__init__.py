@@ -13,8 +13,9 @@ import pandas as pd
 from harness.core.interface import Array, Inputs, Nodule, Values
 from harness.data.outside import Findings, GivenMeta, Sample
 from harness.data.reading import DataSource, SampleReader, Uri
-from harness.tasks.base import Exported, Task, Track
+from harness.tasks.base import FOLDS, Exported, Task, Track
 from harness.tasks.lung.volumes import SIDE, STRATEGIES, chosen_slices, volume, with_rotations
+from harness.tasks.subgroups import bands
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 _DEPTH_DRAWN = 5
 # A label says whether the rating reaches each of these, so the labels add up to the rating less 1.
 _RATINGS = (2, 3, 4, 5)
+_SIZE_LIMITS_MM = (6, 8, 15)
+# The other codes of a diagnosis are 2, a primary cancer, and 3, a metastasis.
+_UNKNOWN, _BENIGN = 0, 1
 # LIDC-IDRI, and the data sets that are made of it. LUNA25 has other scans.
 _WITH_LIDC = r"lidc|idri\b|lung image database|image database resource|\bluna(?![a-z]| ?(20)?25)|(nodule|med) ?mnist"
 
@@ -122,6 +126,14 @@ class LungTask(Task):
 
     def target_labels(self, target: str, table: pd.DataFrame) -> Array:
         return table[["malignancy"]].to_numpy() >= _RATINGS
+
+    def subgroups(self, table: pd.DataFrame) -> pd.DataFrame:
+        groups = super().subgroups(table)
+        return groups.assign(size=bands(table["extent_mm"], _SIZE_LIMITS_MM, " mm")) if "extent_mm" in table else groups
+
+    def diagnoses(self) -> dict[str, bool]:
+        codes = pd.read_csv(FOLDS / "lung-diagnosis.csv", index_col="patient")["diagnosis"]
+        return {str(patient): code != _BENIGN for patient, code in codes.items() if code != _UNKNOWN}
 
     def includes_held_out(self, data_set: str, track: Track) -> bool:
         """Every nodule is tested in some fold, so any part of LIDC-IDRI counts."""
