@@ -1,5 +1,7 @@
 """A bundle is a folder of results. A result holds all that is needed to score one experiment again."""
 
+import json
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -90,6 +92,17 @@ def write_result(bundle: Path, result: Result) -> None:
 
 def result_files(bundle: Path) -> list[Path]:
     return [bundle] if bundle.is_file() else sorted(bundle.glob("[!.]*.json"))
+
+
+def stated_experiment(path: Path) -> Experiment | None:
+    """The experiment at the start of a result's file, unchecked. None if only reading all of the file can tell."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(2**14).decode(errors="replace")
+        content = re.sub(r'^\s*\{\s*"format":\s*\d+,\s*"experiment":\s*', "", start)
+        return Experiment.model_validate(json.JSONDecoder().raw_decode(content)[0])
+    except (OSError, ValueError, RecursionError):
+        return None
 
 
 def read_bundle(bundle: str | Path) -> list[Result]:

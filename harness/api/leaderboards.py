@@ -1,6 +1,5 @@
 """Stored results: reading them as DataFrames, adding them to a leaderboard, and verifying them."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
@@ -11,9 +10,9 @@ import pandas as pd
 
 from harness import report
 from harness.api.calls import PathLike, as_path, data_folder, entries_home, user_call
+from harness.api.rows import bundle_of, open_results, pick_row, place_of_results
 from harness.bundle import Result, find_bundle, result_files
 from harness.core.errors import InputError, some, unknown
-from harness.core.files import BENCHMARKS
 from harness.experiments.expand import located
 from harness.records.store import read_record
 from harness.report.changes import Comparison as Comparison
@@ -23,30 +22,23 @@ from harness.report.folder import (
     paths_of_results,
     read_order,
     require_publishable,
-    results_in,
-    results_of_run,
 )
 from harness.report.leaderboard import make_leaderboard, trial_lines
 from harness.report.rows import ScoredRow
 from harness.scoring.partial import partial_files
 from harness.scoring.repeats import Repeat, repeats_of, summaries
-from harness.scoring.results import ScoredResult, current_sources
-from harness.scoring.validity import check_results
-from harness.submissions.verifications import Verification, read_verifications, record_verifications
+from harness.scoring.results import ScoredResult
+from harness.submissions.verifications import Verification, record_verifications
 
 if TYPE_CHECKING:
     from harness.submissions.verify import VerifyReport
 
-# Beside benchmarks/, both in a checkout and in a wheel.
-_PUBLISHED = BENCHMARKS.parent / "leaderboard"
 _LEADING_COLUMNS = ["id", "track", "entry", "division", "rank", "metric", "value", "low", "high", "test_value"]
 _LAST_COLUMNS = [
     *("seeds", "seed_deviation", "parameters", "hyperparameters", "search", "budget", "seconds", "devices", "dtype"),
     *("verification", "repeats", "repeats_agreeing", "caveats", "error", "credit", "description"),
     *("uses", "targets", "pretrained_on", "test_set_in"),
 ]
-
-log = logging.getLogger(__name__)
 
 
 class Results:
@@ -140,7 +132,7 @@ class Results:
             >>> len(frame), list(frame)
             (2158, ['id', 'NORM', 'STTC', 'CD', 'MI', 'HYP', 'seed'])
         """
-        found = self._row(row)
+        found = pick_row(row, self._rows)
         if seed is not None and seed not in found.row.seeds:
             raise InputError(f"{row}: {unknown('seed', seed, found.row.seeds)}")
         chosen = [scored for scored in found.seeds if seed in (None, scored.experiment.seed)]
@@ -154,19 +146,6 @@ class Results:
     def _rows(self) -> list[ScoredRow]:
         _, by_track = make_leaderboard(self._results, self._verifications)
         return [scored for rows in by_track.values() for scored in rows]
-
-    def _row(self, row_id: str) -> ScoredRow:
-        """A comparable row is meant, rather than a synthetic, shortened or stale one of the same id."""
-        named = [scored for scored in self._rows if scored.row.id == row_id]
-        if not named:
-            raise InputError(unknown("row", row_id, dict.fromkeys(scored.row.id for scored in self._rows)))
-        found, *others = [scored for scored in named if scored.is_comparable] or named
-        if others:
-            files = some([file for scored in (found, *others) for file in scored.row.results])
-            raise InputError(f"Several rows have the id {row_id}. Open the file of one with harness.results: {files}.")
-        if found.row.error:
-            raise InputError(f"{row_id} has no predictions. {found.row.error}")
-        return found
 
 
 def _predictions(scored: ScoredResult) -> pd.DataFrame:
@@ -201,24 +180,8 @@ def results(path: PathLike = "leaderboard") -> Results:
         (1006, 3)
     """
     with user_call():
-        place = _place_of_results(path)
-        bundle = find_bundle(place, or_empty=True).absolute()
-        stored: Mapping[str, Result] = results_of_run(bundle) if bundle.name == "bundle" else results_in(bundle)
-        if bundle.name != "results":
-            return Results(place, check_results(stored, {}), {})
-        return Results(
-            place, check_results(stored, current_sources(bundle.parent.parent)), read_verifications(bundle.parent)
-        )
-
-
-def _place_of_results(path: PathLike) -> Path:
-    place = as_path(path)
-    if place == Path(_PUBLISHED.name) and not place.exists():
-        log.info("There is no folder leaderboard here, so these are the results published with the harness.")
-        return _PUBLISHED
-    # A run's own leaderboard keeps no results: they are in the bundle beside it.
-    of_a_run = place.name == "leaderboard" and not has_results(place) and (place.parent / "bundle").is_dir()
-    return place.parent if of_a_run else place
+        place = place_of_results(path)
+        return Results(place, *open_results(bundle_of(place)))
 
 
 def read_reference(against: PathLike) -> Reference:
@@ -226,7 +189,7 @@ def read_reference(against: PathLike) -> Reference:
     if against == "":
         raise InputError("--against is empty. Give a leaderboard's folder, such as leaderboard.")
     with located("--against: "):
-        place = _place_of_results(against)
+        place = place_of_results(against)
         if not place.exists():
             raise InputError(f"there is no {place}. Give a leaderboard's folder, or a run's.")
         if not (reference := Reference.read(find_bundle(place).absolute())).results:

@@ -95,9 +95,10 @@ def has_results(folder: Path) -> bool:
     return any(map(_is_meant_as_result, result_files(folder / "results")))
 
 
-def results_in(bundle: Path) -> dict[str, Result]:
+def results_in(bundle: Path, skipped: Collection[Path] = ()) -> dict[str, Result]:
     """By file name, in the order in which they were kept. A damaged result is an error."""
-    return in_order({path.name: read_record(path, Result) for path in paths_of_results(bundle)}, read_order(bundle))
+    paths = [path for path in paths_of_results(bundle) if path not in skipped]
+    return in_order({path.name: read_record(path, Result) for path in paths}, read_order(bundle))
 
 
 def arriving(bundles: Sequence[Path]) -> list[Result]:
@@ -139,10 +140,10 @@ def paths_of_results(bundle: Path) -> list[Path]:
     return paths
 
 
-def results_of_run(bundle: Path) -> dict[str, Result]:
+def results_of_run(bundle: Path, skipped: Collection[Path] = ()) -> dict[str, Result]:
     """By file name, without copies. The training is done by now, so no file in the bundle is an error."""
     results = {}
-    for path in result_files(bundle):
+    for path in filterfalse(skipped.__contains__, result_files(bundle)):
         try:
             require_track_classes(result := read_record(path, Result), path.name)
             results[path.name] = result

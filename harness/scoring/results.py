@@ -149,9 +149,9 @@ def with_scores(result: Result) -> Result:
     return result.model_copy(update={"scores": scores})
 
 
-def current_sources(home: Path = BENCHMARKS) -> dict[str, Source]:
+def current_sources(home: Path = BENCHMARKS, only: Collection[str] | None = None) -> dict[str, Source]:
     """The source of each built-in entry and of each in `home`/entries, by name."""
-    return {name: Source.of(folder) for name, folder in entry_folders(home).items()}
+    return {name: Source.of(folder) for name, folder in entry_folders(home).items() if only is None or name in only}
 
 
 def source_aliases(results: Iterable[Result], sources: Mapping[str, Source]) -> Aliases:

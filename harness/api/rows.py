@@ -1,0 +1,120 @@
+"""Finds stored results, and one row among them by its id."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from harness.api.calls import PathLike, as_path, user_call
+from harness.bundle import Result, find_bundle, result_files, stated_experiment
+from harness.core.errors import InputError, some, unknown
+from harness.core.files import BENCHMARKS
+from harness.records.experiment import Experiment
+from harness.report.folder import has_results, results_in, results_of_run
+from harness.report.rows import ScoredRow, scored_rows
+from harness.scoring.conflicts import mark_conflicts
+from harness.scoring.repeats import join_repeats
+from harness.scoring.results import ScoredResult, current_sources
+from harness.scoring.validity import check_results
+from harness.submissions.verifications import Verification, mark_failed, read_verifications
+
+# Beside benchmarks/, both in a checkout and in a wheel.
+_PUBLISHED = BENCHMARKS.parent / "leaderboard"
+
+log = logging.getLogger(__name__)
+
+
+@user_call()
+def find_row(row: str, within: PathLike = "leaderboard") -> ScoredRow:
+    """One row, as its leaderboard has it but for the interval and the rank. Only that entry's results are read.
+
+    Args:
+        row: Its id, such as "ecg/beatnet". The id of one of its variants, or a start that only one id has, will do.
+        within: A leaderboard's folder, a run's, a bundle, or one result.
+
+    Returns:
+        The `row`, and the scored results behind it as `seeds`. Each of those has its `track`, and a trial for each
+        fold in `result.evaluation`. A row of several variants has each fold from the variant that was chosen for it.
+
+    Raises:
+        InputError: If no row has that id, or several have, or the row has no score.
+
+    Examples:
+        >>> found = find_row("ecg/beatnet")
+        >>> found.row.seeds, found.seeds[0].track.name
+        ([0, 1, 2], 'ecg')
+    """
+    if not isinstance(row, str):
+        raise InputError(f'Give a row\'s id, such as "ecg/beatnet", not a {type(row).__name__}.')
+    bundle, named = bundle_of(place_of_results(within)), row.split("/")[:2]
+    stated = {path: stated_experiment(path) for path in result_files(bundle)}
+    of_entry = [experiment for experiment in stated.values() if experiment and [experiment.entry] == named[1:]]
+    # Different code under one name is a conflict even across tracks.
+    any_track = len({experiment.entry_source for experiment in of_entry}) > 1
+
+    def bears_on_row(experiment: Experiment) -> bool:
+        return [experiment.track, experiment.entry] == named or (any_track and [experiment.entry] == named[1:])
+
+    others = {path: experiment for path, experiment in stated.items() if experiment and not bears_on_row(experiment)}
+    scored, verifications = open_results(bundle, skipped=others)
+    rows = rows_of(scored, verifications)
+    return pick_row(row, rows, other_ids=(experiment.id for experiment in others.values()))
+
+
+def rows_of(results: Sequence[ScoredResult], verifications: Mapping[str, Verification]) -> list[ScoredRow]:
+    """Without intervals and ranks, which take most of a leaderboard's time."""
+    mark_failed(results, verifications)
+    mark_conflicts(results)
+    counted = join_repeats(results)
+    tracks = {scored.track.name: scored.track for scored in counted}
+    return [
+        row
+        for track in tracks.values()
+        for row in scored_rows(track, [scored for scored in counted if scored.track is track], verifications)
+    ]
+
+
+def pick_row(row_id: str, rows: Sequence[ScoredRow], other_ids: Iterable[str] = ()) -> ScoredRow:
+    """A comparable row is meant, rather than a synthetic, shortened or stale one of the same id."""
+    variants = [variant for scored in rows for variant in scored.variants]
+    named = (
+        [scored for scored in rows if scored.row.id == row_id]
+        or [scored for scored in variants if scored.row.id == row_id]
+        or [scored for scored in rows if "/" in row_id and scored.row.id.startswith(f"{row_id.rstrip('/')}/")]
+    )
+    if not named:
+        raise InputError(unknown("row", row_id, sorted({*(scored.row.id for scored in rows), *other_ids})))
+    meant = [scored for scored in named if scored.is_comparable] or named
+    if len(ids := sorted({scored.row.id for scored in meant})) > 1:
+        raise InputError(f"Several rows' ids begin with {row_id}. Give one of them in full: {some(ids)}.")
+    if len(meant) > 1:
+        files = some([file for scored in meant for file in scored.row.results])
+        raise InputError(
+            f"Several rows have the id {ids[0]}. Give the file of one to --in, or to harness.results: {files}."
+        )
+    if meant[0].row.error:
+        raise InputError(f"{ids[0]} has no predictions. {meant[0].row.error}")
+    return meant[0]
+
+
+def place_of_results(path: PathLike) -> Path:
+    place = as_path(path)
+    if place == Path(_PUBLISHED.name) and not place.exists():
+        log.info("There is no folder leaderboard here, so these are the results published with the harness.")
+        return _PUBLISHED
+    # A run's own leaderboard keeps no results: they are in the bundle beside it.
+    of_a_run = place.name == "leaderboard" and not has_results(place) and (place.parent / "bundle").is_dir()
+    return place.parent if of_a_run else place
+
+
+def bundle_of(place: Path) -> Path:
+    return find_bundle(place, or_empty=True).absolute()
+
+
+def open_results(bundle: Path, skipped: Iterable[Path] = ()) -> tuple[list[ScoredResult], Mapping[str, Verification]]:
+    """The results with their caveats, and a leaderboard's verification records. `skipped` files are not read."""
+    read = results_of_run if bundle.name == "bundle" else results_in
+    stored: Mapping[str, Result] = read(bundle, set(skipped))
+    if bundle.name != "results":
+        return check_results(stored, {}), {}
+    entries = {result.experiment.entry for result in stored.values()}
+    return check_results(stored, current_sources(bundle.parent.parent, entries)), read_verifications(bundle.parent)
