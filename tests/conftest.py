@@ -227,7 +227,7 @@ def make_result():
         experiment = Experiment(
             **{"id": f"{track}/{entry}", "track": track, "entry": entry} | shared | settings | changes
         )
-        splits, data = get_track(track).scored_splits, data or task.fingerprint
+        splits, data = get_track(track).scored_splits, data or get_track(track).reference_data
         trials = [
             Trial(
                 spec=TrialSpec(

@@ -1,12 +1,13 @@
-title: The PTB-XL benchmark of Strodthoff et al. (helme/ecg_ptbxl_benchmarking)
+title: Later records on the PTB-XL label sets
 protocol: >-
-  It has the label rule, folds and metric of the track `ecg`, but uses PTB-XL 1.0.1, with 21,837 records where 1.0.3 has
-  21,799. It cannot be compared with `ecg-paper`, which has other labels and scores MLCM F1 on fold 9.
-columns: [Model, Macro AUROC on fold 10]
+  Macro AUROC on fold 10, from AI4HealthUOL/ecg-fm-benchmarking at 6367295. That work keeps the records that have no label in
+  a set, where our tracks drop them. This changes `ecg-form` so much that its figures are left out. A figure with † is probably
+  read from a model of all 71 statements. The first column is the best of [the earlier benchmark](claims.md#the-ptb-xl-benchmark).
+columns: [Track, The benchmark's best, "S4, from scratch", Best pretrained model]
 rows:
-  - [resnet1d_wang, "0.930"]
-  - [xresnet1d101, "0.928"]
-  - [lstm, "0.927"]
-  - [fcn_wang, "0.925"]
-  - [inception1d, "0.921"]
-  - [wavelet + NN, "0.874"]
+  - [ecg-all, "0.925", "0.941", "0.949"]
+  - [ecg-diagnostic, "0.937", "0.943†", "0.951†"]
+  - [ecg-subdiagnostic, "0.930", "0.938", "0.945"]
+  - [ecg, "0.930", "0.932", "0.935"]
+  - [ecg-form, "0.899", "", ""]
+  - [ecg-rhythm, "0.957", "0.956†", "0.969†"]

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from harness.experiments.published import Publication, PublishedRow, context, publication, published_rows, rows_matching
 from harness.metrics.scores import metric_name
+from harness.replication.benchmark import benchmark, is_of_benchmark
 from harness.replication.claims import JUDGED, Claim
 from harness.replication.matching import Reproduction, Topology
 from harness.report.figures import FigureSpec
@@ -28,6 +29,24 @@ def claims_page(board: Leaderboard, figures: Mapping[str, Sequence[FigureSpec]])
             yield from (figure.markdown for figure in figures[track])
             yield from _tables(track, about, board.claims_on(track), found)
             yield from ("### Errata", bullets(about.errata), "### Assumptions", bullets(about.assumptions))
+    yield from _benchmark(list(filter(is_of_benchmark, board.claims)))
+
+
+def _benchmark(claims: Sequence[Claim]) -> Iterator[str]:
+    about = benchmark()
+    yield from (f"## {about.name}", about.source, tally(claims))
+    if measured := [claim for claim in claims if claim.measured is not None]:
+        yield table([benchmark_line(claim) for claim in measured])
+    lines: dict[str, Line] = {}
+    for claim in claims:
+        line = lines.setdefault(claim.subject, {"Model": claim.subject})
+        line[f"`{claim.track}`"] = f"{_published(claim)} ± {claim.tolerance:.3f}"
+    yield from ("### All its published figures", table(list(lines.values())))
+    yield from ("### Differences from the benchmark", bullets(about.assumptions))
+
+
+def benchmark_line(claim: Claim) -> Line:
+    return {"Track": f"`{claim.track}`"} | claim_line(claim) | {"Measured with": claim.note}
 
 
 def context_page() -> Iterator[str]:
@@ -145,4 +164,5 @@ def _in_percent(claim: Claim) -> bool:
 
 
 def _published(claim: Claim) -> str:
-    return f"{claim.published:.2%}" if _in_percent(claim) else f"{claim.published:.2f}"
+    """With as many digits as were printed."""
+    return format(claim.published, ".2%" if _in_percent(claim) else ".3f" if is_of_benchmark(claim) else ".2f")

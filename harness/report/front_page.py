@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from harness.metrics.scores import metric_name
-from harness.report.claims_page import claim_line, tally, verdict
+from harness.replication.benchmark import is_of_benchmark
+from harness.report.claims_page import benchmark_line, claim_line, tally, verdict
 from harness.report.leaderboard import Leaderboard
 from harness.report.markdown import Line, bullets, number, point, span, table, text
 from harness.report.rows import DIVISIONS, Row
@@ -105,6 +106,8 @@ def _headlines(board: Leaderboard) -> Iterator[str]:
         yield "No full run of a published experiment is here, so [no claim](claims.md) has been judged."
         return
     yield table([{"Track": f"`{claim.track}`"} | claim_line(claim) for claim in board.claims if claim.headline])
+    if judged := [claim for claim in board.claims if claim.measured is not None and is_of_benchmark(claim)]:
+        yield table(list(map(benchmark_line, judged)))
     yield f"Those are the headlines of [all claims](claims.md). {tally(board.claims)}"
 
 

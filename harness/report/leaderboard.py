@@ -9,6 +9,7 @@ import pandas as pd
 from harness.experiments.published import publication
 from harness.metrics.bootstrap import Interval
 from harness.metrics.scores import track_metric
+from harness.replication.benchmark import benchmark_claims
 from harness.replication.claims import Claim, claims
 from harness.replication.matching import Reproduction, match_runs, reproduction
 from harness.report.rows import Row, ScoredRow, division_of, track_rows
@@ -77,6 +78,7 @@ def make_leaderboard(
             matched = match_runs(track, about, [scored for scored in runs if division_of(scored.result) == "scratch"])
             board.claims.extend(claims(track, about, matched))
             board.reproductions[track.name] = reproduction(track, about, matched)
+        board.claims.extend(benchmark_claims(track, [run for run in on_track if division_of(run.result) == "scratch"]))
     board.findings.extend(_open_questions(by_track))
     return board, by_track
 

@@ -26,7 +26,7 @@ def test_the_real_tables_give_the_committed_folds(real):
 def test_every_real_signal_equals_wfdbs(real):
     source = real("ptbxl")
     prepared = prepare(ECG, source)
-    assert (len(prepared.ids), prepared.fingerprint) == (21388, ECG.fingerprint)
+    assert (len(prepared.ids), prepared.fingerprint) == (21799, ECG.fingerprint)
     files = pd.read_csv(source / DATABASE, index_col="ecg_id")["filename_lr"]
     for name, signal in zip(prepared.ids, prepared.arrays()["signals"], strict=True):
         expected = wfdb.read_record(source / files[int(name)], layout="uniform").signals.values
@@ -34,9 +34,9 @@ def test_every_real_signal_equals_wfdbs(real):
 
 
 def test_missing_records_need_partial(few_records, empty_cache):
-    with pytest.raises(InputError, match=r"(?s)lacks 21,379 .*00010_lr\.hea"):
+    with pytest.raises(InputError, match=r"(?s)lacks 21,790 .*00010_lr\.hea"):
         prepare(ECG, few_records)
-    assert len((empty_cache / "ecg" / "problems.txt").read_text().splitlines()) == 21379
+    assert len((empty_cache / "ecg" / "problems.txt").read_text().splitlines()) == 21790
     assert find_prepared(ECG, None) is None
     prepared = prepare(ECG, few_records, partial=True)
     assert len(prepared.ids) == 9

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from harness.records.experiment import Limits
+from harness.replication.benchmark import is_of_benchmark
+from harness.tasks import get_track
+
+
+def noisy(spread, seed=0):
+    return lambda labels: 1 / (1 + np.exp(-labels - np.random.default_rng(seed).normal(0, spread, labels.shape)))
+
+
+def claims_of(made):
+    return {(claim.track, claim.subject): claim for claim in filter(is_of_benchmark, made.claims)}
+
+
+def test_the_42_results_are_claims(board):
+    claims = claims_of(board([]))
+    assert len(claims) == 42
+    assert {claim.verdict for claim in claims.values()} == {"not run"}
+    assert (claims["ecg-rhythm", "xresnet1d101"].published, claims["ecg-form", "inception1d"].tolerance) == (
+        0.957,
+        0.022,
+    )
+
+
+@pytest.mark.parametrize(("spread", "verdict"), [(0.3, "higher"), (0.48, "reproduced"), (0.8, "lower")])
+def test_wang_is_judged_by_its_mean_over_seeds(board, make_result, spread, verdict):
+    results = [make_result("ecg", "wang", noisy(spread, seed), seed=seed) for seed in (0, 1)]
+    claims = claims_of(board(results))
+    labels = get_track("ecg").scored_samples["official"].array()
+    expected = np.mean([roc_auc_score(labels, noisy(spread, seed)(labels)) for seed in (0, 1)])
+    claim = claims.pop(("ecg", "resnet1d_wang"))
+    assert (claim.measured, claim.verdict) == (pytest.approx(expected, abs=1e-6), verdict)
+    assert {other.verdict for other in claims.values()} == {"not run"}
+
+
+def test_a_shortened_run_is_not_judged(board, make_result):
+    shortened = make_result("ecg-form", "wang", noisy(0.6), limits=Limits(epochs=1))
+    claim = claims_of(board([shortened]))["ecg-form", "resnet1d_wang"]
+    assert (claim.measured, claim.verdict) == (None, "not comparable")
