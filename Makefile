@@ -82,6 +82,9 @@ h100-counts: $(VENV)/h100
 precision: $(READY)
 	$(BIN)/python tests/perf/precision.py
 
+hyperband: torch
+	$(BIN)/python tests/perf/hyperband.py $(ARGS)
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
