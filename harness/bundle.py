@@ -11,6 +11,7 @@ from harness.core.declarations import NOTHING_DECLARED, Declarations
 from harness.core.entries import SourceFacts
 from harness.core.errors import InputError
 from harness.core.files import digest
+from harness.records.dataset import Dataset
 from harness.records.experiment import Experiment
 from harness.records.store import read_record, write_record
 from harness.records.trial import FULL_PRECISION, LabelledIds, Part, Record, Trial
@@ -22,7 +23,7 @@ UNFINISHED = "unfinished"
 
 
 class Result(Record):
-    format: Literal[4] = 4
+    format: Literal[5] = 5
     experiment: Experiment
     # What its writer computed, for readers and for `harness verify`. Leaderboards score the predictions themselves.
     scores: dict[str, float] | None = None
@@ -38,12 +39,20 @@ class Result(Record):
     evaluation: list[Trial]
     # Why there is no score, if there is none.
     error: str | None = None
+    # What defines its track, if that is a user's own data set.
+    dataset: Dataset | None = None
 
     @field_validator("format", mode="before")
     @classmethod
     def _migrate(cls, given: object) -> object:
-        """Format 3 lacks the source's declarations, format 2 all of `source`, and format 1 also `scores`."""
-        return 4 if given in (1, 2, 3) else given
+        """Format 4 lacks `dataset`, 3 also the source's declarations, 2 all of `source`, and 1 also `scores`."""
+        return 5 if given in (1, 2, 3, 4) else given
+
+    @model_validator(mode="after")
+    def _check_dataset(self) -> Self:
+        if self.experiment.dataset != (self.dataset.version if self.dataset else ""):
+            raise ValueError("its data set is not the one that its experiment names")
+        return self
 
     @model_validator(mode="after")
     def _check_predictions(self) -> Self:

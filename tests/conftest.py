@@ -109,7 +109,7 @@ def registry(monkeypatch):
     from harness import tasks
 
     for name in ("_tasks", "_tracks"):
-        monkeypatch.setattr(tasks.base, name, dict(getattr(tasks.base, name)))
+        monkeypatch.setattr(tasks.registry, name, dict(getattr(tasks.registry, name)))
     return tasks
 
 

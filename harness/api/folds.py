@@ -15,8 +15,8 @@ from harness.core.interface import Array, Value, Values
 from harness.data.prepared import Prepared
 from harness.data.splits import Split
 from harness.experiments.data import open_track
-from harness.tasks import get_task, get_track
-from harness.tasks.base import Task
+from harness.tasks import find_track, get_task
+from harness.tasks.base import Task, Track
 from harness.tasks.obtain import table_sources
 from harness.tasks.preparation import prepare_synthetic
 
@@ -27,14 +27,11 @@ _BLOCK = 1024
 class _Data:
     """What all the parts of a track read from. It holds no labels, and can be pickled."""
 
+    task: Task
     prepared: Prepared
     axes: Values
     # Where the files that it was prepared from may be.
     sources: list[Path]
-
-    @property
-    def task(self) -> Task:
-        return get_task(self.prepared.task)
 
     def samples(self, ids: Sequence[str]) -> Any:
         return self.task.samples(self.prepared.arrays(), self.prepared.ids.get_indexer(pd.Index(ids)))
@@ -150,9 +147,9 @@ class Folds(Sequence[Fold]):
         (10, 'fold-10', ['malignant'])
     """
 
-    def __init__(self, track: str, data: _Data, splits: Sequence[Split]) -> None:
-        self.track, self.classes = track, list(get_track(track).classes)
-        self._data, self._splits = data, splits
+    def __init__(self, track: Track, data: _Data, splits: Sequence[Split]) -> None:
+        self.track, self.classes = track.name, list(track.classes)
+        self._track, self._data, self._splits = track, data, splits
 
     @overload
     def __getitem__(self, index: int) -> Fold: ...
@@ -162,10 +159,10 @@ class Folds(Sequence[Fold]):
 
     def __getitem__(self, index: int | slice) -> "Fold | Folds":
         if isinstance(index, slice):
-            return Folds(self.track, self._data, self._splits[index])
+            return Folds(self._track, self._data, self._splits[index])
         split = self._splits[index]
         parts = {name: self._part(split, name) for name in ("train", "validation", "test")}
-        return Fold(split.name, list(self.classes), **parts, scored=parts[get_track(self.track).scored])
+        return Fold(split.name, list(self.classes), **parts, scored=parts[self._track.scored])
 
     def __len__(self) -> int:
         return len(self._splits)
@@ -181,7 +178,7 @@ class Folds(Sequence[Fold]):
         return Part(name, self._data, samples.ids, samples.patients, labels)
 
 
-def load(track: str, data: PathLike | None = None, *, synthetic: bool = False, **axes: Value) -> Folds:
+def load(track: PathLike, data: PathLike | None = None, *, synthetic: bool = False, **axes: Value) -> Folds:
     """Gives a track's fixed folds. Like a run, it prepares the data on first use, and downloads it if it is absent.
 
     Args:
@@ -203,17 +200,19 @@ def load(track: str, data: PathLike | None = None, *, synthetic: bool = False, *
         fold-2 (64, 64, 7, 1) ['malignant']
     """
     with user_call():
-        chosen, folder = get_track(track), data_folder(data)
+        chosen, folder = find_track(track), data_folder(data)
         task = get_task(chosen.task)
         values = _chosen_axes(task, axes)
         opened = open_track(chosen, synthetic, folder, may_read=True)
         splits = [split for search in opened.search_folds for split in search.evaluation]
         prepared = task.prepared(opened.fingerprint)
-        shared = _Data(prepared, values, _sources(task, prepared, synthetic, folder))
-        return Folds(chosen.name, shared, splits)
+        shared = _Data(task, prepared, values, _sources(task, prepared, synthetic, folder))
+        return Folds(chosen, shared, splits)
 
 
 def _sources(task: Task, prepared: Prepared, synthetic: bool, data: Path | None) -> list[Path]:
+    if prepared.home:
+        return []
     if synthetic:
         return [prepare_synthetic(task)[1].with_name(task.folder)]
     return table_sources(task, prepared, data)

@@ -14,6 +14,7 @@ from harness.report.rows import ScoredRow, scored_rows
 from harness.scoring.conflicts import mark_conflicts
 from harness.scoring.repeats import join_repeats
 from harness.scoring.results import ScoredResult, current_sources
+from harness.scoring.tracks import names_apart
 from harness.scoring.validity import check_results
 from harness.submissions.verifications import Verification, mark_failed, read_verifications
 
@@ -51,7 +52,11 @@ def find_row(row: str, within: PathLike = "leaderboard") -> ScoredRow:
     # Different code under one name is a conflict even across tracks.
     any_track = len({experiment.entry_source for experiment in of_entry}) > 1
 
+    renamed = names_apart(filter(None, stated.values()))
+
     def bears_on_row(experiment: Experiment) -> bool:
+        if (experiment.track, experiment.dataset) in renamed:
+            return True
         return [experiment.track, experiment.entry] == named or (any_track and [experiment.entry] == named[1:])
 
     others = {path: experiment for path, experiment in stated.items() if experiment and not bears_on_row(experiment)}

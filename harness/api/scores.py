@@ -14,7 +14,7 @@ from harness.metrics.scores import metric_name
 from harness.scoring.predictions_file import read_predictions, scores_of
 from harness.submissions.outside import add_to_bundle, outside_result
 from harness.submissions.scaffold import require_new_name
-from harness.tasks import get_task, get_track
+from harness.tasks import find_track, get_task, get_track
 from harness.tasks.preparation import prepare_synthetic
 
 
@@ -59,7 +59,7 @@ class Score:
 
 
 def score(
-    track: str,
+    track: PathLike,
     predictions: "pd.DataFrame | pd.Series[float] | PathLike",
     *,
     synthetic: bool = False,
@@ -97,7 +97,7 @@ def score(
         >>> harness.score("lung", frame.assign(malignant=0.3)).metrics["auc"]
         0.5
     """
-    if not isinstance(track, str):
+    if not isinstance(track, str | os.PathLike):
         raise InputError('Give the track\'s name first, as in score("ecg", predictions).')
     if isinstance(predictions, pd.Series):
         predictions = predictions.to_frame()
@@ -111,7 +111,7 @@ def score(
             "Give pd.DataFrame(probabilities, index=fold.scored.ids, columns=fold.classes)."
         )
     with user_call():
-        chosen = get_track(track)
+        chosen = find_track(track)
         if synthetic:
             chosen = replace(chosen, folds_folder=prepare_synthetic(get_task(chosen.task))[1])
         seeds = read_predictions(chosen, predictions if isinstance(predictions, pd.DataFrame) else as_path(predictions))
@@ -123,5 +123,5 @@ def score(
             raise InputError("A result holds one seed. Give the rows of each seed by themselves, with its --seed.")
         if not (isinstance(seed, Integral) and 0 <= seed < 2**31):
             raise InputError(f"--seed: give a whole number from 0 to {2**31 - 1:,}, not {seed!r}.")
-        card = EntryCard(name=name, tasks=[chosen.task], credit=credit, description=description)
+        card = EntryCard(name=name, tasks=[get_task(chosen.task).kind], credit=credit, description=description)
         return Score(**scores, result=add_to_bundle(as_path(bundle), outside_result(chosen, seeds[0], card, int(seed))))

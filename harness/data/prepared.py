@@ -21,6 +21,8 @@ from harness.core.files import cache_folder, cache_get, cache_put, digest, locke
 from harness.core.interface import Array
 from harness.data.reading import Block
 
+# In the folder of a user's own data set, in place of the cache, which others may share.
+OWN_CACHE = ".harness"
 _MOST_WAITING = 8
 
 
@@ -30,10 +32,12 @@ class Prepared:
 
     task: str
     fingerprint: str
+    # Where it is kept, if not in the cache.
+    home: Path | None = None
 
     @property
     def folder(self) -> Path:
-        return cache_folder() / self.task / self.fingerprint
+        return (self.home or cache_folder()) / self.task / self.fingerprint
 
     @property
     def exists(self) -> bool:
@@ -60,7 +64,7 @@ class Prepared:
 
     @property
     def _stamps(self) -> Path:
-        return cache_folder() / self.task / "checked"
+        return self.folder.with_name("checked")
 
     def _stamp(self) -> dict[str, list[int]]:
         files = {str(path.relative_to(self.folder)): path.stat() for path in self.folder.rglob("*")}

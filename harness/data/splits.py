@@ -38,8 +38,8 @@ class Split:
     ) -> Self:
         """Whatever is not held out trains."""
         train = ~np.any(list(held_out.values()), axis=0)
-        parts = {part: _labelled_ids(folds[rows], classes) for part, rows in held_out.items() if rows.any()}
-        return cls(name, tuple(classes), _labelled_ids(folds[train], classes), parts, copies)
+        parts = {part: labelled_ids(folds[rows], classes) for part, rows in held_out.items() if rows.any()}
+        return cls(name, tuple(classes), labelled_ids(folds[train], classes), parts, copies)
 
     @property
     def parts(self) -> dict[str, LabelledIds]:
@@ -81,7 +81,7 @@ def splits_by_name(search_folds: Sequence[SearchFold]) -> dict[str, Split]:
     return {split.name: split for fold in search_folds for split in (fold.search, *fold.evaluation)}
 
 
-def _labelled_ids(folds: pd.DataFrame, classes: Sequence[str]) -> LabelledIds:
+def labelled_ids(folds: pd.DataFrame, classes: Sequence[str]) -> LabelledIds:
     digits = np.ascontiguousarray(folds[list(classes)].to_numpy(np.uint8) + ord("0"))
     labels = digits.view(f"S{len(classes)}").ravel().astype(str)
     return LabelledIds(ids=folds.index.tolist(), patients=folds["patient"].tolist(), labels=labels.tolist())

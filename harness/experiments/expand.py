@@ -18,8 +18,10 @@ from harness.core.errors import InputError, some, unknown
 from harness.core.files import BENCHMARKS
 from harness.core.interface import Value, Values
 from harness.experiments.published import best_row, rows_of
+from harness.experiments.tracks import Tracks
 from harness.records.experiment import Experiment, Limits, Search
-from harness.tasks import all_tasks, all_tracks, get_task, get_track
+from harness.tasks import all_tasks, all_tracks, get_task
+from harness.tasks.base import Track
 
 MOST_EXPERIMENTS = 10_000
 
@@ -103,16 +105,18 @@ def located(place: str) -> Iterator[None]:
 
 
 def expand(matrix: Matrix, path: Path) -> list[ResolvedExperiment]:
-    entries = Entries(path.parent)
+    entries, tracks = Entries(path.parent), Tracks(path.parent)
     shared = {key: getattr(matrix, key) for key in matrix.model_fields_set & Group.model_fields.keys()}
     experiments: dict[tuple[str, int], ResolvedExperiment] = {}
     for index, own in enumerate(matrix.groups or [Group()]):
         group = own.model_copy(update={key: shared[key] for key in shared.keys() - own.model_fields_set})
         place = f"{path}: groups[{index}]." if matrix.groups else f"{path}: "
         with located(place):
-            for combination in _combinations(group, entries, MOST_EXPERIMENTS - len(experiments)):
+            for combination in _combinations(group, tracks, entries, MOST_EXPERIMENTS - len(experiments)):
                 entry = entries.get(str(combination["entry"]))
-                new = _experiment(combination, entry, group, matrix.synthetic)
+                new = _experiment(
+                    combination, tracks.for_entry(str(combination["track"]), entry), entry, group, matrix.synthetic
+                )
                 if experiments.setdefault((new.id, new.seed), ResolvedExperiment(new, entry, place)).experiment != new:
                     raise InputError(f"name: two different experiments are called {new.id}. Name the groups apart.")
     if not experiments:
@@ -172,42 +176,41 @@ class Entries:
         return self.loaded[name]
 
 
-def _combinations(group: Group, entries: Entries, room: int) -> list[Values]:
+def _combinations(group: Group, known: Tracks, entries: Entries, room: int) -> list[Values]:
     """Each is a track, an entry, a seed, and those of the group's axes that the track's task has."""
     for key in ("tracks", "entries"):
         if getattr(group, key) is None:
             raise InputError(f"{key}: this key is required.")
     with located("tracks: "):
-        tracks = [get_track(name).name for name in group.tracks or []]
+        tracks = [known.get(name).name for name in group.tracks or []]
     with located("entries: "):
         names = entries.names(group.entries or [])
     with located("axes: "):
         for axis, values in group.axes.items():
             for value in values:
                 _check({axis: value}, _all_axes())
-            if not any(axis in get_task(get_track(track).task).axes for track in tracks):
+            if not any(axis in get_task(known.get(track).task).axes for track in tracks):
                 raise InputError(f"{axis} is not an axis of track {some(tracks)}. Remove it.")
     factors: dict[str, Sequence[Value]] = {"track": tracks, "entry": names, "seed": group.seeds, **group.axes}
     if (size := math.prod(map(len, factors.values()))) > room:
         raise InputError(f"seeds: {size:,} combinations pass the limit of {MOST_EXPERIMENTS:,}. Split the matrix.")
-    found = _product(factors, entries)
+    found = _product(factors, known, entries)
     for name in entries.names([name for name in group.entries or [] if name != "all"]):
         if not any(combination["entry"] == name for combination in found):
             raise InputError(f"entries: {name} is for {some(entries.get(name).card.tasks)}, not for {some(tracks)}.")
 
     for index, rule in enumerate(group.exclude):
         with located(f"exclude[{index}]: "):
-            rule = entries.by_own_name(rule)
+            rule = known.by_own_name(entries.by_own_name(rule))
             _check(rule, factors)
         found = [combination for combination in found if not rule.items() <= combination.items()]
     for index, extra in enumerate(group.include):
         with located(f"include[{index}]: "):
-            extra = entries.by_own_name(extra)
+            extra = known.by_own_name(entries.by_own_name(extra))
             seed = extra.get("seed")
             seeds = [seed] if type(seed) is int and seed >= 0 else []
-            tracks = [track.name for track in all_tracks()]
-            _check(extra, {"track": tracks, "entry": list(entries.loaded), "seed": seeds, **_all_axes()})
-            if not (added := _product(factors | {key: [value] for key, value in extra.items()}, entries)):
+            _check(extra, {"track": list(known.found), "entry": list(entries.loaded), "seed": seeds, **_all_axes()})
+            if not (added := _product(factors | {key: [value] for key, value in extra.items()}, known, entries)):
                 raise InputError("its entry is not for its track's task.")
             if idle := [key for key in extra if not any(key in combination for combination in added)]:
                 raise InputError(f"{some(idle)} is not an axis of its track.")
@@ -224,25 +227,24 @@ def _check(chosen: Values, valid: Mapping[str, Sequence[Value]]) -> None:
             raise InputError(unknown(key, value, valid[key]))
 
 
-def _product(factors: dict[str, Sequence[Value]], entries: Entries) -> list[Values]:
+def _product(factors: dict[str, Sequence[Value]], tracks: Tracks, entries: Entries) -> list[Values]:
     found, axes = [], _all_axes()
     for values in product(*factors.values()):
         combination = dict(zip(factors, values, strict=True))
-        task = get_task(get_track(str(combination["track"])).task)
-        if task.name in entries.get(str(combination["entry"])).card.tasks:
+        task = get_task(tracks.get(str(combination["track"])).task)
+        if task.kind in entries.get(str(combination["entry"])).card.tasks:
             found.append({key: value for key, value in combination.items() if key in task.axes or key not in axes})
     return found
 
 
-def _experiment(combination: Values, entry: Entry, group: Group, synthetic: bool) -> Experiment:
-    track = get_track(str(combination["track"]))
+def _experiment(combination: Values, track: Track, entry: Entry, group: Group, synthetic: bool) -> Experiment:
     task = get_task(track.task)
     axes = {axis: combination.get(axis, default) for axis, default in task.default_axes().items()}
     hyperparameters = group.hyperparameters
     if group.published:
         if group.search.method != "none" and not hyperparameters:
             raise InputError("published: it fixes every hyperparameter, so `search` would do nothing. Remove one.")
-        hyperparameters = _published(track.name, entry.name, axes) | hyperparameters
+        hyperparameters = _published(task.kind, entry.name, axes) | hyperparameters
     method = group.search.method
     parts = [
         track.name,
@@ -261,12 +263,13 @@ def _experiment(combination: Values, entry: Entry, group: Group, synthetic: bool
         limits=group.limits,
         synthetic=synthetic,
         seed=int(combination["seed"]),
+        dataset=track.version,
     )
 
 
-def _published(track: str, entry: str, axes: Values) -> dict[str, list[Value]]:
+def _published(task: str, entry: str, axes: Values) -> dict[str, list[Value]]:
     """The best published row for this entry and these axes, from any track of the same task."""
-    for other in all_tracks(get_track(track).task):
+    for other in all_tracks(task):
         if rows := rows_of(other.name, entry, axes):
             return {name: [value] for name, value in best_row(other.name, rows).hyperparameters.items()}
     raise InputError(f"published: nothing was published for {entry}. Put it in a group of its own.")

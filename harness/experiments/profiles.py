@@ -15,7 +15,7 @@ from harness.experiments.expand import expand, read_matrix
 from harness.experiments.study import EntryProfile, most_points
 from harness.records.experiment import Experiment
 from harness.search.space import ConfiguredEntry, Dimension, DynamicSpace, Listing, Space
-from harness.tasks import get_task, get_track
+from harness.tasks import get_task, track_of
 from harness.training.engines import Engine, environment
 
 SHIPPED = BENCHMARKS / "surveys.json"
@@ -76,7 +76,9 @@ def _cached(cache_key: object, compute: Callable[[], dict[str, Any]]) -> dict[st
 
 
 def build_log(experiment: Experiment) -> Path:
-    return cache_folder() / "surveys" / f"{experiment.stem}.log"
+    """Others may share the cache, so the name of a user's data set stays out of it."""
+    name = experiment.stem.removeprefix(experiment.track if experiment.dataset else "")
+    return cache_folder() / "surveys" / f"{name}.log"
 
 
 def built_in_profiles(call: Caller) -> str:
@@ -90,7 +92,7 @@ def built_in_profiles(call: Caller) -> str:
 
 
 def _source(experiment: Experiment, entry: Entry) -> ConfiguredEntry:
-    track = get_track(experiment.track)
+    track = track_of(experiment)
     info = get_task(track.task).info(track.classes, experiment.axes, entry.card)
     return ConfiguredEntry(entry.folder, experiment.entry_source, info, experiment.hyperparameters)
 

@@ -17,7 +17,7 @@ from harness.records.trial import Trial, TrialSpec
 from harness.search import halving
 from harness.search.halving import WHOLE, Rung
 from harness.search.space import DynamicSpace, History, Space, list_points
-from harness.tasks import get_track
+from harness.tasks import track_of
 
 MOST_TRIALS_PER_SEARCH = 10_000
 _TOO_MANY = f"search: it passes the limit of {MOST_TRIALS_PER_SEARCH:,} trials. Narrow it."
@@ -96,11 +96,11 @@ class Study:
     def spec(self, point: Values, split: Split, epochs: int | None = None) -> TrialSpec:
         """With `epochs`, that of a trial which Hyperband stops after so many."""
         experiment = self.experiment
-        spec = experiment.spec(get_track(experiment.track).task, point, self.data, split.name, split.digest)
+        spec = experiment.spec(track_of(experiment).task, point, self.data, split.name, split.digest)
         return spec.model_copy(update={"max_epochs": epochs}) if epochs else spec
 
     def objective(self, trial: Trial) -> float | None:
-        track, truth = get_track(self.experiment.track), self.splits[trial.spec.split].held_out
+        track, truth = track_of(self.experiment), self.splits[trial.spec.split].held_out
         return objective(track, score_trial(trial, truth, "validation", only=track_metric(track, track.objective)))
 
     @cached_property

@@ -78,5 +78,6 @@ class Ensemble:
             for parts, key in ((by_digest, row["digest"]), (by_id, row["id"])):
                 if parts.get(key) != "training":
                     parts[key] = row["part"]
-        # Made-up records are numbered like real ones.
-        return by_digest, {} if "synthetic data" in self.model.caveats else by_id
+        # Made-up records may be numbered like the benchmark's, and so may those of a user's own data set.
+        is_benchmark = "synthetic data" not in self.model.caveats and self.model.members[0].spec.task == self.model.task
+        return by_digest, by_id if is_benchmark else {}

@@ -1,7 +1,5 @@
 """The two tables of `harness predict`: what the user knows of the samples, and the predictions."""
 
-import csv
-import io
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,16 +9,13 @@ import pandas as pd
 from harness.core.errors import InputError, some
 from harness.core.files import write_atomically
 from harness.data.outside import GivenMeta
+from harness.data.tables import read_table
 from harness.records.model import CODE
 
 
 def read_meta(path: Path) -> pd.DataFrame:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        delimiter = max(",;\t", key=text.partition("\n")[0].count)
-        return pd.read_csv(io.StringIO(text), sep=delimiter, dtype=str, index_col=False, skipinitialspace=True)
-    except (ValueError, csv.Error) as error:
-        raise InputError(f"{path} is not a table in CSV UTF-8: {str(error).strip().rstrip('.')}.") from error
+    table = read_table(path, ["id"], optional=None)
+    return pd.DataFrame(list(table.rows.values()), columns=table.columns)
 
 
 def meta_by_id(table: pd.DataFrame, ids: Sequence[str] | None = None) -> GivenMeta:

@@ -63,6 +63,7 @@ class Experiment(Identified):
     """One cell of an expanded matrix: a track, an entry, axes, a search and a seed."""
 
     IDENTITY = ("id", "track", "entry", "entry_source", "axes", "hyperparameters", "synthetic", "seed")
+    LATER_IDENTITY = ("dataset",)
 
     id: Annotated[str, Field(pattern=r"^\w[\w./-]*$", max_length=200)]
     track: str
@@ -75,6 +76,8 @@ class Experiment(Identified):
     limits: Limits
     synthetic: bool
     seed: int
+    # On a user's own data set, its `Dataset.version`.
+    dataset: str = ""
 
     @model_validator(mode="after")
     def _check_id(self) -> Self:

@@ -36,10 +36,10 @@ from harness.scoring.merging import is_copy, merge
 from harness.scoring.partial import PartialResult, completed, for_claims, partial_files, still_needed, without_result
 from harness.scoring.repeats import Repeat
 from harness.scoring.results import current_sources
+from harness.scoring.tracks import tracks_of
 from harness.scoring.unfinished import Unfinished
 from harness.scoring.validity import check_results
 from harness.submissions.verifications import read_verifications
-from harness.tasks import all_tracks
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,14 @@ def write_leaderboard(
     partials = without_result(partials, results.values())
     unfinished = not_finished(unfinished, partials)
     board, scored_rows = make_leaderboard(scored, read_verifications(folder), for_claims(partials, sources))
-    of_claims = {track.name: list(claim_figures(track, board.claims_on(track.name))) for track in all_tracks()}
+    tracks = tracks_of(scored)
+    of_claims = {track.name: list(claim_figures(track, board.claims_on(track.name))) for track in tracks}
     pages = {"README.md": front_page(board, unfinished), "claims.md": claims_page(board, of_claims)}
     pages["context.md"] = context_page()
     if comparison:
         pages[CHANGES_PAGE] = changes_page(comparison)
     figures: dict[str, FigureSpec] = {}
-    for track in all_tracks():
+    for track in tracks:
         of_track = list(track_figures(track, scored_rows[track.name]))
         figures |= {figure.file: figure for figure in of_track + of_claims[track.name]}
         if rows := board.rows_on(track.name):

@@ -195,7 +195,8 @@ def _scope(scored: ScoredResult) -> str:
     """Equal for one entry's results with the same division, data and limits. No others are compared."""
     experiment = scored.experiment
     limits, division = experiment.limits.model_dump(), division_of(scored.result)
-    return digest(experiment.track, experiment.entry, division, scored.result.data, experiment.synthetic, limits)
+    data = scored.result.data, experiment.dataset
+    return digest(experiment.track, experiment.entry, division, data, experiment.synthetic, limits)
 
 
 def _row_key(scored: ScoredResult) -> str:

@@ -11,7 +11,7 @@ from harness.report.markdown import Line, bullets, number, point, span, table, t
 from harness.report.rows import DIVISIONS, Row
 from harness.report.track_page import heading, lead, rank_line, remarks, row_tables, rules
 from harness.scoring.unfinished import Unfinished
-from harness.tasks import all_tracks, get_track
+from harness.tasks import get_track
 
 _TOP = 10
 
@@ -36,7 +36,9 @@ def front_page(board: Leaderboard, unfinished: Sequence[Unfinished]) -> Iterator
     if not all(row.synthetic for row in board.rows) or any(claim.measured is not None for claim in board.claims):
         yield from _headlines(board)
         yield from _conclusions(board)
-    for track in sorted(all_tracks(), key=lambda track: not track.ranked):
+    for track in sorted(
+        map(get_track, dict.fromkeys(row.track for row in board.rows)), key=lambda track: not track.ranked
+    ):
         if rows := board.rows_on(track.name):
             yield from (f"## Track `{track.name}`", rules(track))
             top = [row for name in DIVISIONS for row in [row for row in rows if row.division == name][:_TOP]]

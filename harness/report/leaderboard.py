@@ -16,6 +16,7 @@ from harness.report.rows import Row, ScoredRow, division_of, track_rows
 from harness.scoring.conflicts import Conflict, mark_conflicts
 from harness.scoring.repeats import join_repeats, repeats_in
 from harness.scoring.results import ScoredResult
+from harness.scoring.tracks import tracks_of
 from harness.search.halving import was_stopped
 from harness.submissions.verifications import Verification, mark_failed
 from harness.tasks import all_tasks, all_tracks, main_track
@@ -68,7 +69,7 @@ def make_leaderboard(
         for repeat in repeats_in(scored for scored in counted if not scored.caveats)
         if not repeat.agrees
     )
-    for track in all_tracks():
+    for track in tracks_of(results):
         on_track = [scored for scored in counted if scored.track is track]
         by_track[track.name] = track_rows(track, on_track, verifications)
         board.rows.extend(scored.row for scored in by_track[track.name])

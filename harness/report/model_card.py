@@ -13,7 +13,7 @@ from harness.report.markdown import bullets, number, page, point, span, table, t
 from harness.report.rows import ScoredRow, scored_rows
 from harness.report.track_page import declared
 from harness.scoring.validity import check_results
-from harness.tasks import get_task, get_track
+from harness.tasks import get_task
 
 
 def write_cards(folders: Sequence[Path], results: Mapping[str, Result]) -> None:
@@ -27,13 +27,13 @@ def write_cards(folders: Sequence[Path], results: Mapping[str, Result]) -> None:
             if result.experiment.id == model.id and {*map(trial_name, result.evaluation)} & names
         }
         checked = check_results({result.file_name: result for result in own.values()}, {})
-        for scored in scored_rows(get_track(model.track), checked, {})[:1]:
+        for scored in scored_rows(checked[0].track, checked, {})[:1] if checked else []:
             GeneratedFiles(folder).write(CARD, page(_card(model, scored)).encode())
 
 
 def _card(model: Model, scored: ScoredRow) -> Iterator[str]:
-    row, track, task = scored.row, get_track(model.track), get_task(model.task)
-    result = scored.seeds[0].result
+    row, track, result = scored.row, scored.seeds[0].track, scored.seeds[0].result
+    task = get_task(track.task)
     yield f"# Model {text(model.id)}"
     yield "**This is not a medical device.** It is for research, and must not be used to diagnose or treat anyone."
     if row.caveats:

@@ -20,7 +20,7 @@ from harness.records.store import Store
 from harness.records.trial import FULL_PRECISION
 from harness.scoring.validity import Candidate, check_candidates
 from harness.search.space import DynamicSpace, History, Space
-from harness.tasks import get_track
+from harness.tasks import track_of
 from harness.tasks.base import Track
 from harness.training.engines import NO_GPU, choose_engine, environment
 
@@ -102,7 +102,7 @@ class RunContext:
     ) -> Iterator[Study]:
         for resolved in experiments:
             experiment, entry = resolved.experiment, resolved.entry
-            data = data_of(get_track(experiment.track))
+            data = data_of(track_of(experiment))
             with located(resolved.place):
                 profile = profile_entry(experiment, entry, self.workers.call, self.engine)
                 search_folds = data.limited(experiment.limits)
@@ -117,7 +117,7 @@ class RunContext:
 
         The variants of these entries that other shards run on a ranked track count too: they share the tuning budget.
         """
-        ranked = [resolved.experiment for resolved in self.selected if get_track(resolved.experiment.track).ranked]
+        ranked = [resolved.experiment for resolved in self.selected if track_of(resolved.experiment).ranked]
         entries = {(experiment.track, experiment.entry) for experiment in ranked}
         known = {experiment.id for experiment in ranked}
         others = {

@@ -20,7 +20,7 @@ from harness.records.store import read_record, write_record
 from harness.records.trial import Trial
 from harness.runner.candidates import Candidates
 from harness.scoring.validity import run_caveats
-from harness.tasks import get_track
+from harness.tasks import get_task, track_of
 from harness.training.job import SavedModel
 
 log = logging.getLogger(__name__)
@@ -114,7 +114,7 @@ class ModelKeeper:
 
     def _write(self, folder: Path, old: Model | None, study: Study, result: Result) -> None:
         """After a kill at any step, the next run finds each model either in the folder or among the candidates."""
-        experiment, track = study.experiment, get_track(study.experiment.track)
+        experiment, track = study.experiment, track_of(study.experiment)
         variant, seeds = digest(experiment.variant(result.precision), result.data), self._seeds[experiment.id]
         present = {member.trial: member for member in _whole_members(folder, old)}
         members = [present.get(name) or self.candidates[name] for name in map(trial_name, result.evaluation)]
@@ -123,7 +123,7 @@ class ModelKeeper:
         model = Model(
             id=experiment.id,
             track=track.name,
-            task=track.task,
+            task=get_task(track.task).kind,
             classes=track.classes,
             entry=study.entry.name,
             variant=variant,
@@ -148,7 +148,9 @@ class ModelKeeper:
 def _shared_trials(study: Study) -> str:
     """Equal for studies that may ask for the same trials."""
     experiment = study.experiment
-    return digest(experiment.entry_source, experiment.axes, experiment.seed, experiment.track)
+    return digest(
+        experiment.entry_source, experiment.axes, experiment.seed, track_of(experiment).task, experiment.track
+    )
 
 
 def _read(folder: Path) -> Model | None:

@@ -23,7 +23,7 @@ from harness.experiments.throughput import remember_throughput, timed_with
 from harness.runner.context import RunConfig, RunContext
 from harness.runner.measure import measure_throughput
 from harness.search.space import History
-from harness.tasks import get_task, get_track
+from harness.tasks import get_task, track_of
 from harness.tasks.obtain import find_prepared
 from harness.training.engines import Engine
 
@@ -57,7 +57,7 @@ def _measure(studies: list[Study], context: RunContext) -> None:
         for group in alike.values():
             study, point = _most_typical(group)
             log.info("Timing %s with %s", study.entry.name, scheduler)
-            track = get_track(study.experiment.track)
+            track = track_of(study.experiment)
             stand_in = not (context.matrix.synthetic or find_prepared(get_task(track.task), context.config.data))
             timed = study
             if stand_in:

@@ -13,6 +13,7 @@ from harness.experiments.study import Evaluate, SearchTrials, Study, Suggest
 from harness.records.trial import Trial
 from harness.scoring.partial import PartialResult, concluded
 from harness.search.halving import WHOLE, Rung
+from harness.tasks import dataset_of, track_of
 
 
 class StudyOutcome:
@@ -103,4 +104,5 @@ class StudyOutcome:
             search=[],
             evaluation=trials,
             error=error,
+            dataset=dataset_of(track_of(study.experiment)),
         )

@@ -1,12 +1,9 @@
 """Scores predictions made anywhere: a CSV file, or a DataFrame that is laid out like one."""
 
-import csv
-import io
 import logging
 import math
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,13 +13,13 @@ import pandas as pd
 from harness.core.errors import InputError, some
 from harness.core.interface import Array
 from harness.data.ids import match_ids
+from harness.data.tables import Table, find_columns, header_of, read_table
 from harness.metrics.scores import deviation, mean, score
 from harness.tasks.base import Track
 
 # The column in which `harness predict` marks a sample that the model had in "training" or in "validation".
 SEEN_IN = "seen_in"
-_MOST_BYTES = 100 * 2**20
-_DELIMITERS = ",;\t "
+_OPTIONAL = ("seed", SEEN_IN)
 _FRAME = "The DataFrame"
 
 # By each row's place, such as "mine.csv, line 2": its id, its probabilities, and any seed and `SEEN_IN`.
@@ -61,14 +58,15 @@ def read_predictions(track: Track, given: Path | pd.DataFrame) -> list[dict[str,
     """Each seed's predictions, by fold. Rows for the track's other samples, such as those that train, are ignored."""
     classes = track.classes
     source, wanted = str(given) if isinstance(given, Path) else _FRAME, ["id", *classes]
-    header, rows = _file_rows(given, wanted) if isinstance(given, Path) else _frame_rows(given, wanted)
+    header, _, rows = read_table(given, wanted, _OPTIONAL) if isinstance(given, Path) else _frame_table(given, wanted)
     truths, known = track.scored_samples, set(track.folds().index)
     if SEEN_IN in header:
         _require_unseen(track, [(row[0], row.pop()) for row in rows.values()], known, source)
     seeds = _by_seed_and_id(rows, known, len(classes))
     ids = dict.fromkeys(name for seed in seeds for name in seed)
     # Records are numbered, and a track leaves out those that have no label by its rules.
-    numbers = set(map(str, range(1, max((int(name) for name in known if name.isdecimal()), default=0))))
+    last = 0 if track.version else max((int(name) for name in known if name.isdecimal()), default=0)
+    numbers = set(map(str, range(1, last)))
     problems, absent = [], []
     if unknown_ids := [name for name in ids if name not in known and name not in numbers]:
         problems.append(f"unknown ids ({some(unknown_ids)})")
@@ -79,9 +77,8 @@ def read_predictions(track: Track, given: Path | pd.DataFrame) -> list[dict[str,
     if absent:
         problems.append(f"no row for some ids{' of a seed' if len(seeds) > 1 else ''} ({some(absent)})")
     if problems:
-        raise InputError(
-            f"{source} has {' and '.join(problems)}. Use the ids of {track.folds_folder / track.name}.csv."
-        )
+        listed = "the data set's labels file" if track.version else f"{track.folds_folder / track.name}.csv"
+        raise InputError(f"{source} has {' and '.join(problems)}. Use the ids of {listed}.")
     if unlabelled := [name for name in ids if name not in known]:
         log.info("Rows are ignored for records that have no label in track %s: %s.", track.name, some(unlabelled))
     found = [
@@ -89,7 +86,8 @@ def read_predictions(track: Track, given: Path | pd.DataFrame) -> list[dict[str,
         for seed in seeds
     ]
     # The folds file's label columns have the names that predictions need, and are easily left in.
-    others = [name for name in header if name not in ("", "id", "patient", "fold", "seed", *map(str.lower, classes))]
+    expected = find_columns(header, wanted, ("patient", "fold", "seed"), source).values()
+    others = [name for place, name in enumerate(header) if name and place not in expected]
     if others and all(are_labels(track, by_split) for by_split in found):
         raise InputError(
             f"{source} has the labels in {some(classes)}. Put the predictions there, not in {some(others)}."
@@ -129,60 +127,20 @@ def _by_seed_and_id(rows: _Rows, known: Collection[str], classes: int) -> list[d
     return list(seeds.values())
 
 
-def _header(cells: Iterable[object]) -> list[str]:
-    return [re.sub(r"^ecg[ _-]?id$", "id", str(cell).strip().lower()) for cell in cells]
-
-
-def _columns(header: list[str], wanted: list[str], source: object) -> list[int]:
-    """The places of the wanted columns, and then of any seed and mark. It is empty if a wanted one is missing."""
-    if not all(name.lower() in header for name in wanted):
-        return []
-    if twice := [name for name in wanted if header.count(name.lower()) > 1]:
-        raise InputError(f"{source} has more than one column {some(twice)}. Keep one.")
-    return [header.index(name.lower()) for name in (*wanted, "seed", SEEN_IN) if name.lower() in header]
-
-
-def _frame_rows(frame: pd.DataFrame, wanted: list[str]) -> tuple[list[str], _Rows]:
+def _frame_table(frame: pd.DataFrame, wanted: list[str]) -> Table:
     """The cells become text, so that they pass the same checks as a file's."""
     index = frame.index
-    if "id" not in _header(frame.columns) and not (index.name is None and index.equals(pd.RangeIndex(len(index)))):
+    has_ids = find_columns(header_of(frame.columns), ["id"], (), _FRAME)
+    if not has_ids and not (index.name is None and index.equals(pd.RangeIndex(len(index)))):
         frame = frame.reset_index(names=None if index.nlevels > 1 else "id", allow_duplicates=True)
-    header = _header(frame.columns)
-    if not (columns := _columns(header, wanted, _FRAME)):
-        missing = some([name for name in wanted if name.lower() not in header])
+    header = header_of(frame.columns)
+    if not (columns := find_columns(header, wanted, _OPTIONAL, _FRAME)):
+        missing = some([name for name in wanted if not find_columns(header, [name], (), _FRAME)])
         raise InputError(f"{_FRAME} has no column {missing}. It needs {', '.join(wanted)}; the ids may be its index.")
-    cells = frame.iloc[:, columns].to_numpy(object)
+    cells = frame.iloc[:, list(columns.values())].to_numpy(object)
     cells[pd.isna(cells[:, 0]), 0] = ""
-    return header, {f"{_FRAME}, row {row}": [str(cell).strip() for cell in cells[row]] for row in range(len(cells))}
-
-
-def _file_rows(path: Path, wanted: list[str]) -> tuple[list[str], _Rows]:
-    """The header and the lines below it, under whichever delimiter reveals that header."""
-    if path.stat().st_size > _MOST_BYTES:
-        raise InputError(f"{path} exceeds the limit of {_MOST_BYTES // 2**20} MB. Keep only ids and probabilities.")
-    # The wanted cells are ASCII, so the encoding of any others does not matter.
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.")
-    for delimiter in _DELIMITERS:
-        # NumPy's savetxt starts the header with #.
-        lines = csv.reader(io.StringIO(text.removeprefix("#")), delimiter=delimiter, skipinitialspace=True)
-        try:
-            for header in map(_header, lines):
-                if columns := _columns(header, wanted, path):
-                    body = ((f"{path}, line {lines.line_num}", row) for row in lines if "".join(row).strip())
-                    return header, {place: _pick(row, columns, len(header), place) for place, row in body}
-        except csv.Error as error:
-            raise InputError(f"{path}, line {lines.line_num}: not valid CSV: {error}.") from error
-    start = text.lstrip().partition("\n")[0][:100]
-    raise InputError(f"{path} needs a header line with the columns {', '.join(wanted)}, but starts with '{start}'.")
-
-
-def _pick(row: list[str], columns: list[int], width: int, place: str) -> list[str]:
-    if len(row) <= max(columns) or "".join(row[width:]).strip():
-        hint = " Name every column, or from R save it with row.names=FALSE." if len(row) == width + 1 else ""
-        raise InputError(f"{place}: the header has {width} cells, but this has {len(row)}.{hint}")
-    return [row[column].strip() for column in columns]
+    rows = {f"{_FRAME}, row {row}": [str(cell).strip() for cell in cells[row]] for row in range(len(cells))}
+    return Table(header, list(columns), rows)
 
 
 def _probability(cell: str, place: str) -> float:

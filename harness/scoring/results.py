@@ -18,7 +18,7 @@ from harness.metrics.bootstrap import Estimate, patient_weights, resampled, weig
 from harness.metrics.scores import Scores, mean, objective, score_trial, track_metric
 from harness.records.store import DamagedRecordError
 from harness.records.trial import Part, Trial
-from harness.tasks import get_track
+from harness.tasks import track_of
 
 IN_CONFLICT = "in conflict"
 ALTERED_FOLDS, MISSTATED = "altered folds", "its stated scores are not those of its predictions"
@@ -31,11 +31,16 @@ Aliases: TypeAlias = Mapping[tuple[str, str], str]
 class ScoredResult:
     """A result with its track, its caveats and its scores. Each score is computed once, however often it is shown."""
 
-    def __init__(self, result: Result, file: str = "", aliases: Aliases | None = None, place: int = 0) -> None:
-        # `place` is its position in the order in which the results were kept.
+    def __init__(
+        self, result: Result, file: str = "", aliases: Aliases | None = None, place: int = 0, name: str = ""
+    ) -> None:
+        # `place` is its position in the order in which the results were kept, and `name` another one for its track.
         self.result, self.file, self.place = result, file or result.file_name, place
         require_track_classes(result, self.file)
-        stored, self.track, self.trials = result.experiment, get_track(result.experiment.track), result.trials
+        stored, self.trials = result.experiment, result.trials
+        if name:
+            stored = stored.model_copy(update={"track": name, "id": name + stored.id.removeprefix(stored.track)})
+        self.track = track_of(stored, result.dataset)
         source = (aliases or {}).get((stored.entry, stored.entry_source), stored.entry_source)
         # With today's hash of its source, so that the results of all releases can be set side by side.
         self.experiment = stored.model_copy(update={"entry_source": source})
@@ -119,7 +124,7 @@ class ScoredResult:
         """One fold's score with its resamples."""
         track, split = self.track, trial.spec.split
         samples = self.result.truth[split][track.scored]
-        is_fixed = samples == track.scored_samples.get(split)
+        is_fixed = not track.version and samples == track.scored_samples.get(split)
         weights = weights_of(track.name, split) if is_fixed else patient_weights(track.task, samples.patients)
         draws = resampled(metric, *self.arrays(trial), weights)
         return Estimate(self.scores(trial, self.track.scored)[metric], draws)
@@ -136,7 +141,7 @@ class ScoredResult:
 
 
 def require_track_classes(result: Result, file: str) -> None:
-    track = get_track(result.experiment.track)
+    track = track_of(result.experiment, result.dataset)
     classes = len(track.classes)
     trials = result.search + result.evaluation
     if any(values.columns != classes for trial in trials for values in trial.predictions.values()):

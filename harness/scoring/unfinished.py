@@ -10,7 +10,7 @@ from harness.core.interface import Values
 from harness.metrics.scores import metric_name, objective, score_trial, track_metric
 from harness.records.experiment import Experiment
 from harness.records.trial import LabelledIds, Part, Trial
-from harness.tasks import get_track
+from harness.tasks import get_track, track_of
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Unfinished:
         finished: Sequence[Trial],
         truth: Mapping[str, dict[Part, LabelledIds]],
     ) -> Self:
-        track, by_fold = get_track(experiment.track), defaultdict(list)
+        track, by_fold = track_of(experiment), defaultdict(list)
         metric = track_metric(track, track.objective)
         for trial in finished:
             scores = score_trial(trial, truth.get(trial.spec.split, {}), "validation", only=metric)

@@ -15,8 +15,9 @@ from harness.metrics.scores import best_trial
 from harness.records.experiment import Experiment
 from harness.scoring.conflicts import agree
 from harness.scoring.results import ALTERED_FOLDS, MISSTATED, Aliases, ScoredResult, source_aliases
+from harness.scoring.tracks import names_apart
 from harness.search.halving import was_stopped
-from harness.tasks import get_track
+from harness.tasks import track_of
 
 # For one entry on a ranked track, in each fold and seed. The paper's grid has 45.
 TUNING_BUDGET = 50
@@ -60,7 +61,7 @@ def check_candidates(candidates: Sequence[Candidate]) -> list[list[Caveat]]:
         trials[candidate.budget_key][candidate.variant] = candidate.trials or 1
     found = [list(run_caveats(candidate.experiment, candidate.data)) for candidate in candidates]
     for candidate, caveats in zip(candidates, found, strict=True):
-        if get_track(candidate.experiment.track).ranked:
+        if track_of(candidate.experiment).ranked:
             caveats += [*_over_budget(trials[candidate.budget_key].values()), *undeclared_weights(candidate.facts)]
     return found
 
@@ -85,7 +86,7 @@ def run_caveats(experiment: Experiment, data: str) -> Iterator[Caveat]:
     """How it falls short of a full run on the real data."""
     if experiment.synthetic:
         yield Caveat("synthetic data")
-    elif data != get_track(experiment.track).reference_data:
+    elif data != track_of(experiment).reference_data:
         yield Caveat("partial or altered data")
     if limits := experiment.limits.model_dump(exclude_none=True):
         yield Caveat("shortened (" + ", ".join(f"{name} ≤ {cap:,}" for name, cap in limits.items()) + ")")
@@ -117,7 +118,11 @@ def check_results(
     `search_folds_of` gives the splits that a result should have run on, or None where they are not known.
     """
     aliases = aliases or source_aliases(results.values(), sources)
-    found = [ScoredResult(results[file], file, aliases, place) for place, file in enumerate(results)]
+    names = names_apart(result.experiment for result in results.values())
+    found = [
+        ScoredResult(result, file, aliases, place, names.get((result.experiment.track, result.experiment.dataset), ""))
+        for place, (file, result) in enumerate(results.items())
+    ]
     found.sort(key=lambda scored: scored.file)
     finished = [scored for scored in found if not scored.result.error]
     checked = dict(zip(finished, check_candidates([_candidate(scored, sources) for scored in finished]), strict=True))

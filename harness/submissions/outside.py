@@ -14,6 +14,7 @@ from harness.records.trial import ExactProbabilities, Trial
 from harness.scoring.merging import wording
 from harness.scoring.predictions_file import are_labels
 from harness.scoring.results import with_scores
+from harness.tasks import dataset_of
 from harness.tasks.base import Track
 
 
@@ -36,6 +37,7 @@ def add_to_bundle(bundle: Path, result: Result) -> Path:
 def plain_experiment(track: Track, entry: str, source: str, **settings: object) -> Experiment:
     """An experiment that no matrix gives. Unless `settings` say otherwise, it is a full run without a search."""
     names = {"id": f"{track.name}/{entry}", "track": track.name, "entry": entry, "entry_source": source}
+    names["dataset"] = track.version
     unset = {"axes": {}, "search": Search(), "hyperparameters": {}, "limits": Limits(), "synthetic": False, "seed": 0}
     return Experiment.model_validate(names | unset | settings)
 
@@ -55,5 +57,5 @@ def outside_result(track: Track, predictions: dict[str, Array], card: EntryCard,
         for name, values in predictions.items()
     ]
     truth = {name: split.held_out for name, split in splits.items()}
-    about = card.model_dump(include={"credit", "description"})
+    about = card.model_dump(include={"credit", "description"}) | {"dataset": dataset_of(track)}
     return with_scores(Result(experiment=experiment, data=data, truth=truth, search=[], evaluation=trials, **about))

@@ -1,4 +1,4 @@
-"""What a task and a track must provide, and the registry that finds them by name."""
+"""What a task and a track must provide."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -57,10 +57,14 @@ class Track:
     folds_folder: Path = FOLDS
     # Set if its results name a part of the task's data that holds all its samples. See `Task.part_fingerprints`.
     fingerprint: str = ""
+    # Set for a user's own data set, whose records, labels and folds it names.
+    version: str = ""
 
     @property
     def reference_data(self) -> str:
         """The fingerprint in a result on the whole real data set."""
+        from harness.tasks.registry import get_task
+
         return self.fingerprint or get_task(self.task).fingerprint
 
     def folds(self, folder: Path | None = None) -> pd.DataFrame:
@@ -118,6 +122,11 @@ class Task(ABC):
     usable: tuple[str, ...] = ()
     # What an entry may declare under `targets`, each with the names of the 0/1 labels that it adds.
     targets: Mapping[str, tuple[str, ...]] = MappingProxyType({})
+    # For a dataset.yaml of its kind: the endings of the records' files, those files in words, and the columns of a
+    # labels file that `read_records` understands. A task without endings has no such data sets.
+    record_suffixes: tuple[str, ...] = ()
+    records_are: str = ""
+    record_columns: tuple[str, ...] = ()
 
     @property
     def kind(self) -> str:
@@ -160,6 +169,14 @@ class Task(ABC):
     ) -> Iterator[Sample]:
         """The same for what `samples` or `inputs` returns."""
         raise InputError(f"The {self.name} task reads no arrays.")
+
+    def find_records(self, files: Sequence[str]) -> Iterator[tuple[str, Any]]:
+        """The records that a user's files make up: each one's path without an ending, and what `read_records` needs."""
+        raise NotImplementedError
+
+    def read_records(self, records: Mapping[str, Any], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
+        """Those records under these ids, in this order, each with one window and with what is known of it."""
+        raise NotImplementedError
 
     def is_input_file(self, path: str) -> bool:
         """False for a file whose changes need not be watched."""
@@ -237,7 +254,7 @@ class Task(ABC):
         for key, offered in (("uses", self.usable), ("targets", self.targets)):
             for name in getattr(declarations, key):
                 if name not in offered:
-                    raise InputError(f"{key}: for {self.name}, {unknown('name', name, offered)}")
+                    raise InputError(f"{key}: for {self.kind}, {unknown('name', name, offered)}")
 
     def info(
         self,
@@ -249,52 +266,7 @@ class Task(ABC):
         """What an entry gets as `task` on a track with these classes. Its weights are the cache's, unless given."""
         targets = tuple(label for target in declarations.targets for label in self.targets[target])
         paths = weights or cached_weights(declarations)
-        return TaskInfo(self.name, classes, self.input_shape(axes), dict(axes), targets, paths)
+        return TaskInfo(self.kind, classes, self.input_shape(axes), dict(axes), targets, paths)
 
     def default_axes(self) -> Values:
         return {axis: values[0] for axis, values in self.axes.items()}
-
-
-_tasks: dict[str, Task] = {}
-_tracks: dict[str, Track] = {}
-
-
-def register_task(task: Task, *tracks: Track) -> None:
-    """Adds a task with its tracks. Jobs take it to workers by pickle, so its class must be importable there."""
-    if _tasks.setdefault(task.name, task) is not task:
-        raise InputError(f"There is a task named {task.name} already. Choose another name.")
-    for track in tracks:
-        register_track(track)
-
-
-def register_track(track: Track) -> None:
-    """Adds a track to a registered task. It shares that task's prepared arrays and entries."""
-    get_task(track.task)
-    if _tracks.setdefault(track.name, track) != track:
-        raise InputError(f"There is a track named {track.name} already. Choose another name.")
-
-
-def get_task(name: str) -> Task:
-    if name not in _tasks:
-        raise InputError(unknown("task", name, _tasks))
-    return _tasks[name]
-
-
-def get_track(name: str) -> Track:
-    if name not in _tracks:
-        raise InputError(unknown("track", name, _tracks))
-    return _tracks[name]
-
-
-def all_tasks() -> list[Task]:
-    return list(_tasks.values())
-
-
-def all_tracks(task: str | None = None) -> list[Track]:
-    """The tracks of one task, or of all, in the order of their registration."""
-    return [track for track in _tracks.values() if task in (None, track.task)]
-
-
-def main_track(task: str) -> Track:
-    """The task's first ranked track, on which a new entry is checked and run."""
-    return next(track for track in all_tracks(task) if track.ranked)

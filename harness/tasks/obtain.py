@@ -9,6 +9,7 @@ from harness.core.errors import InputError
 from harness.core.files import cache_folder, is_offline, visible_files
 from harness.data.prepared import Prepared
 from harness.tasks.base import Task
+from harness.tasks.own.task import OwnTask
 from harness.tasks.preparation import (
     latest_folder,
     prepare,
@@ -44,6 +45,8 @@ def source_in(task: Task, data: Path | None) -> Path:
 
 def find_prepared(task: Task, data: Path | None) -> Prepared | None:
     """What a run would use without reading anything: from `data`, or else the last one prepared."""
+    if isinstance(task, OwnTask):
+        return task.prepared(task.fingerprint)
     if data is None:
         return prepared_last(task)
     folder = source_in(task, data)

@@ -7,7 +7,8 @@ from pathlib import Path
 from harness.core.errors import InputError
 from harness.data.packs import Manifest, intact_packs, read_pack, write_pack
 from harness.data.prepared import Prepared
-from harness.tasks.base import Task, all_tasks, get_task
+from harness.tasks import all_tasks, get_task
+from harness.tasks.base import Task
 from harness.tasks.preparation import use_unpacked
 
 log = logging.getLogger(__name__)

@@ -11,14 +11,16 @@ from pathlib import Path
 import pandas as pd
 from pydantic import BaseModel, ValidationError
 
+from harness.core.errors import InputError
 from harness.core.files import cache_folder, cache_get, cache_put, digest, visible_files, write_atomically
 from harness.data.prepared import Prepared, draft_folder, fingerprint_with_folds, text_or_empty, write_blocks
 from harness.data.reading import DataSource, SampleReader
-from harness.tasks import all_tracks
 from harness.tasks.base import FOLDS, Task
+from harness.tasks.own.task import OwnTask
+from harness.tasks.registry import all_tracks
 
 # Raise this when a reader or a synthetic generator changes what it returns.
-_READER_REVISION = 2
+READER_REVISION = 2
 
 log = logging.getLogger(__name__)
 
@@ -103,6 +105,8 @@ def prepared_last(task: Task) -> Prepared | None:
 
 def prepare_synthetic(task: Task) -> tuple[Prepared, Path]:
     """Made-up data, read from real-format files by the real readers, and the folder of its folds."""
+    if isinstance(task, OwnTask):
+        raise InputError("A data set of your own has no synthetic form. Leave `synthetic` out.")
     home = _synthetic_home(task)
     if not (prepared := _synthetic_in(task, home)):
         with draft_folder(home.parent) as draft:
@@ -130,7 +134,7 @@ def sample_table_of(task: Task, fingerprint: str) -> pd.DataFrame:
 
 
 def _synthetic_home(task: Task) -> Path:
-    return cache_folder() / f"synthetic-{_READER_REVISION}" / task.name
+    return cache_folder() / f"synthetic-{READER_REVISION}" / task.name
 
 
 def _synthetic_in(task: Task, home: Path) -> Prepared | None:
@@ -180,7 +184,7 @@ def _files_state(task: Task, source: DataSource) -> str | None:
         except OSError:
             continue  # The reader names it, if it matters.
         state.update(os.fsencode(f"{path} {stat.st_size} {stat.st_mtime_ns}\n"))
-    return digest(state.hexdigest(), _READER_REVISION)
+    return digest(state.hexdigest(), READER_REVISION)
 
 
 def _read_unless_known(task: Task, source: DataSource, state: str | None, partial: bool, rule: str) -> Prepared:

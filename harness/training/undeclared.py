@@ -19,6 +19,7 @@ from harness.core.entries import WEIGHT_SUFFIXES, unchanged_source
 from harness.core.errors import BrokenRuleError
 from harness.core.files import cache_folder
 from harness.core.imports import is_local
+from harness.data.prepared import OWN_CACHE
 from harness.data.weights import WEIGHTS, cached_weights
 
 # Installed packages keep tables of constants in these.
@@ -36,8 +37,9 @@ class _Watch:
         """By the name as given, since a library's cache may link it to a file without a suffix."""
         if not (suffixes := WEIGHT_SUFFIXES.intersection(map(str.lower, given.suffixes))) or not given.is_file():
             return False
-        path, cache = given.resolve(), cache_folder()
-        is_prepared_data = given.suffix == ".npy" and given.parent.parent.parent == cache and given.parts[-3] != WEIGHTS
+        path, home = given.resolve(), given.parent.parent.parent
+        in_cache = (home == cache_folder() and given.parts[-3] != WEIGHTS) or home.name == OWN_CACHE
+        is_prepared_data = given.suffix == ".npy" and in_cache
         is_own = path in self.allowed or path.stat().st_ctime > self.started - _TICK_SECONDS
         return not (is_own or is_prepared_data or (suffixes <= _GENERAL_SUFFIXES and not is_local(path)))
 

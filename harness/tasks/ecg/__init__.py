@@ -53,6 +53,9 @@ class EcgTask(Task):
     sample_table = RECORDS
     usable = ("age", "sex")
     targets = MappingProxyType({"statements": tuple(f"statement:{code}" for code in CODES)})
+    record_suffixes = (".hea", ".dat", ".mat")
+    records_are = "WFDB records, each a .hea header with its .dat or .mat file,"
+    record_columns = ("age", "sex", "device")
 
     def synthesize(self, source: Path) -> pd.DataFrame:
         from harness.tasks.ecg.synthetic import write_records
@@ -82,6 +85,14 @@ class EcgTask(Task):
         from harness.tasks.ecg.outside import read_arrays
 
         return read_arrays(given, ids, findings, meta)
+
+    def find_records(self, files: Sequence[str]) -> Iterator[tuple[str, Any]]:
+        return ((file.removesuffix(".hea"), file) for file in files if file.endswith(".hea"))
+
+    def read_records(self, records: Mapping[str, Any], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
+        from harness.tasks.ecg import outside
+
+        return outside.read_records(records, findings, meta)
 
     def fetch(self, downloads: "Downloads", rule: str) -> None:
         from harness.tasks.ecg.fetch import fetch_records

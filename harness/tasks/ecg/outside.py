@@ -16,7 +16,7 @@ from harness.data.outside import Findings, GivenMeta, Sample, distinct_names, fi
 from harness.tasks.ecg.records import LONGEST_GAP_SECONDS, Ecg, read_ecg, read_header
 from harness.tasks.ecg.signals import RATE_HZ, SHAPE
 from harness.tasks.ecg.tables import OLDEST, read_metadata
-from harness.tasks.ecg.windows import fault_of, flat_leads, windows_of
+from harness.tasks.ecg.windows import LONGER, fault_of, flat_leads, windows_of
 
 _SIGNAL_FILES = (".dat", ".mat")
 # As PhysioNet names its records at either rate, and as the PhysioNet Challenge does.
@@ -60,6 +60,16 @@ def read_files(paths: Sequence[Path], findings: Findings, meta: GivenMeta) -> It
         if sample:
             yield sample
     findings.damaged |= dict.fromkeys(sorted(unclaimed), "it has no .hea header beside it")
+
+
+def read_records(headers: Mapping[str, str], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
+    """The records of a user's data set, whose headers are given by id."""
+    ids = dict(zip(distinct_names(header.removesuffix(".hea") for header in headers.values()), headers, strict=True))
+    for sample in read_files(list(map(Path, headers.values())), findings, {name: meta[ids[name]] for name in ids}):
+        device = {"device": meta[name]["device"]} if "device" in meta[name := ids[sample.id]] else {}
+        yield Sample(name, sample.windows[:1], {**sample.meta, **device})
+    if longer := findings.notes.pop(LONGER, None):
+        findings.notes["Longer than 10 s, so only its first usable 10 s are used"] = longer
 
 
 def read_arrays(given: Any, ids: Sequence[str], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:

@@ -10,6 +10,7 @@ from harness.tasks.ecg.leads import spelt
 from harness.tasks.ecg.records import LONGEST_GAP_SECONDS
 from harness.tasks.ecg.signals import LEADS, RATE_HZ, SHAPE
 
+LONGER = "Longer than 10 s, so it gets the mean over 10 s windows that cover it"
 _STEPS = SHAPE[0]
 # As much as a printed ECG shows of each lead.
 _SHORTEST_SECONDS = 2.5
@@ -26,7 +27,7 @@ def windows_of(millivolts: Array) -> tuple[list[Array], list[str]]:
         millivolts = _continued(millivolts)
         remarks.append("Shorter than 10 s, so its beats are repeated to fill them, which can mislead about the rhythm")
     elif steps > _STEPS:
-        remarks.append("Longer than 10 s, so it gets the mean over 10 s windows that cover it")
+        remarks.append(LONGER)
     starts = np.linspace(0, len(millivolts) - _STEPS, math.ceil(steps / _STEPS)).round().astype(int)
     windows = [millivolts[start : start + _STEPS] for start in starts]
     faults = list(map(fault_of, windows))

@@ -57,6 +57,9 @@ class LungTask(Task):
     fingerprint = "e4764b3442b19461f8e1c26382f6d7ce"
     sample_table = "lung-cohort.csv"
     targets = MappingProxyType({"rating": tuple(f"rating>={rating}" for rating in _RATINGS)})
+    record_suffixes = (".png",)
+    records_are = "a folder of numbered PNG slices for each nodule"
+    record_columns = ("pixel_spacing", "slice_thickness")
 
     def synthesize(self, source: Path) -> pd.DataFrame:
         from harness.tasks.lung.synthetic import write_scans
@@ -87,6 +90,16 @@ class LungTask(Task):
         from harness.tasks.lung.outside import read_arrays
 
         return read_arrays(given, int(axes["slices"]), ids, findings, meta)
+
+    def find_records(self, files: Sequence[str]) -> Iterator[tuple[str, Any]]:
+        from harness.tasks.lung.outside import grouped
+
+        return ((place, slices) for (place, _), slices in grouped(files).items())
+
+    def read_records(self, records: Mapping[str, Any], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
+        from harness.tasks.lung.outside import read_records
+
+        return read_records(records, findings, meta)
 
     def fetch(self, downloads: "Downloads", rule: str) -> None:
         from harness.tasks.lung.fetch import fetch_slices

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,26 @@ def read_files(paths: Sequence[Path], findings: Findings, meta: GivenMeta) -> It
             yield _sample(name, nodule, findings, meta, number)
 
 
+def read_records(
+    slices: Mapping[str, Sequence[tuple[int, str]]], findings: Findings, meta: GivenMeta
+) -> Iterator[Sample]:
+    """The nodules of a user's data set, whose numbered files are given by id."""
+    for name, files in slices.items():
+        stack = None
+        with findings.recording_damage(name):
+            stack = _stacked(files)
+        if stack is not None:
+            sample = _sample(name, Nodule(stack, math.nan, math.nan, _widest(stack)), findings, meta)
+            spacing, thickness = sample.windows[0]["voxel_mm"][0].tolist()
+            sizes = {
+                "pixel_spacing": spacing,
+                "slice_thickness": thickness,
+                "extent_mm": max(_extents(stack)) * spacing,
+            }
+            known = {size: round(value, 6) for size, value in sizes.items() if not math.isnan(value)}
+            yield replace(sample, meta={"slices": len(stack), **known})
+
+
 def read_arrays(given: Any, depth: int, ids: Sequence[str], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
     for name, item in zip(ids, given, strict=True):
         is_whole = isinstance(item, Nodule)
@@ -91,7 +112,7 @@ def _from_pictures(files: Sequence[str], listed: Sequence[Row], findings: Findin
     """A nodule of the cohort, which its pixels or its name tell, has the cohort's id."""
     by_checksum = {row.crc32: row for row in listed}
     by_name = {name: row for row in listed for name in (row.png_folder.replace("/", ""), row.Index.lower())}
-    groups, done = _grouped(files), set()
+    groups, done = grouped(files), set()
     for (place, stem), name in zip(groups, distinct_names(place for place, _ in groups), strict=True):
         slices = None
         with findings.recording_damage(place):
@@ -110,7 +131,7 @@ def _from_pictures(files: Sequence[str], listed: Sequence[Row], findings: Findin
             yield name, Nodule(slices, math.nan, math.nan, _widest(slices)), None
 
 
-def _grouped(files: Sequence[str]) -> dict[tuple[str, str], list[tuple[int, str]]]:
+def grouped(files: Sequence[str]) -> dict[tuple[str, str], list[tuple[int, str]]]:
     """Each nodule's numbered files, by a path that names it and by what their names start with."""
     folders: dict[Path, dict[str, list[tuple[int, str]]]] = defaultdict(lambda: defaultdict(list))
     for file in files:
@@ -142,8 +163,12 @@ def _stacked(numbered: Sequence[tuple[int, str]]) -> Array:
 
 
 def _widest(slices: Array) -> int:
-    """From the masks, where there are no contours to measure."""
-    return int(np.argmax([np.ptp(np.argwhere(pixels), axis=0).max() if pixels.any() else 0 for pixels in slices]))
+    return int(np.argmax(_extents(slices)))
+
+
+def _extents(slices: Array) -> list[int]:
+    """In pixels. They are from the masks, where there are no contours to measure."""
+    return [int(np.ptp(np.argwhere(pixels), axis=0).max()) if pixels.any() else 0 for pixels in slices]
 
 
 def _from_scans(source: FolderSource, findings: Findings) -> Iterator[_Found]:
