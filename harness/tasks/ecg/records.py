@@ -21,6 +21,8 @@ _DEFAULT_GAIN = 200
 _LOWEST_HZ, _HIGHEST_HZ = 40, 100_000
 # About as long as a QRS complex, so a longer gap could hide a beat.
 LONGEST_GAP_SECONDS = 0.1
+# Of a resampled value in mV: a tenth of the step in which PTB-XL is stored.
+_DECIMALS = 4
 # A day's recording would not fit into memory at its own rate.
 _SECONDS_A_READ = 300
 
@@ -129,6 +131,8 @@ def _resampled(values: Array, ratio: Fraction) -> Array:
         # The filter's phases differ a little in gain, which would turn a large offset into a ripple.
         up, down, level = ratio.numerator, ratio.denominator, values.mean()
         values = resample_poly(values - level, up, down, window=_low_pass(max(up, down)), padtype="edge") + level
+        # The last bits differ between processors, and would change fingerprints. Adding makes -0.0 into 0.0.
+        values = values.round(_DECIMALS) + 0
     for start, stop in np.flatnonzero(np.diff(invalid, prepend=False, append=False)).reshape(-1, 2).tolist():
         if (stop - start) * ratio > LONGEST_GAP_SECONDS * RATE_HZ:
             values[math.floor(start * ratio) : math.ceil(stop * ratio)] = np.nan
