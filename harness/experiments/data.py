@@ -80,10 +80,11 @@ def _split(track: Track, prepared: Prepared | None, folds_folder: Path | None) -
         raise InputError(f"Track {track.name} lists a sample twice. Restore benchmarks/folds/{track.name}.csv.")
     search_folds = track.search_folds(folds[folds.index.isin(prepared.ids)] if prepared else folds)
     for fold in search_folds:
-        for split, needed in [(fold.search, "validation"), *((split, track.scored) for split in fold.evaluation)]:
+        searched = [] if track.test_only else [(fold.search, "validation")]
+        for split, needed in [*searched, *((split, track.scored) for split in fold.evaluation)]:
             if track.ranked:
                 split.require_separate_patients(track.name)
-            if needed not in split.held_out or not split.train.ids:
+            if needed not in split.held_out or not (split.train.ids or track.test_only):
                 raise InputError(
                     f"The prepared {task.name} data is too partial for track {track.name}: "
                     f"split {split.name} has an empty part. Prepare more samples."

@@ -56,6 +56,8 @@ class Track:
     folds_folder: Path = FOLDS
     # Set if its results name a part of the task's data that holds all its samples. See `Task.part_fingerprints`.
     fingerprint: str = ""
+    # Whether nothing is trained on it, so that it only scores models from other tracks.
+    test_only: bool = False
 
     @property
     def reference_data(self) -> str:
@@ -287,5 +289,5 @@ def all_tracks(task: str | None = None) -> list[Track]:
 
 
 def main_track(task: str) -> Track:
-    """The task's first ranked track, on which a new entry is checked and run."""
-    return next(track for track in all_tracks(task) if track.ranked)
+    """The task's first ranked track, on which a new entry is checked and run, or else its first track."""
+    return max(all_tracks(task), key=lambda track: track.ranked)

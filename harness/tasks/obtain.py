@@ -96,7 +96,8 @@ def fetch(task: Task, folder: Path, mirror: str | None = None, rule: str = "", r
     if is_offline():
         raise InputError("Nothing is downloaded while HARNESS_OFFLINE is set.")
     task.check_rule(rule)
-    downloads = Downloads(folder, mirror or os.environ.get(f"HARNESS_MIRROR_{task.name.upper()}"), replace)
+    variable = f"HARNESS_MIRROR_{task.name.upper().replace('-', '_')}"
+    downloads = Downloads(folder, mirror or os.environ.get(variable), replace)
     log.info("%s", task.notice.format(folder=folder))
     folder.mkdir(parents=True, exist_ok=True)
     if not any(visible_files(folder)):

@@ -32,17 +32,7 @@ def write_records(folder: Path) -> None:
         file = f"records100/00000/{index + 1:05d}_lr"
         period = rng.uniform(0.75, 1.0)
         codes["SBRAD" if period > 0.92 else "SR"] = 0.0
-        wfdb.write_signals(
-            folder / file,
-            _signal(classes, period, rng),
-            fs=RATE_HZ,
-            kind="physical",
-            formats="16",
-            channel_names=LEADS,
-            units=["mV"] * len(LEADS),
-            adc_gain=[1000.0] * len(LEADS),
-            baseline=[0] * len(LEADS),
-        )
+        _write(folder / file, _signal(classes, period, rng), RATE_HZ)
         patient, place_in_fold = index // 2, index // 20 * 2 + index % 2
         codes |= dict.fromkeys(_OTHERS[place_in_fold :: _RECORDS // 10], 0.0)
         rows.append((index + 1, float(patient), str(codes), patient % 10 + 1, file))
@@ -55,6 +45,29 @@ def write_records(folder: Path) -> None:
     )
     class_of = {code: name for name, code in _CODES.items()} | dict.fromkeys([*_FORMS.values(), "SR", "SBRAD"])
     pd.Series(class_of, name="diagnostic_class").to_csv(folder / STATEMENTS)
+
+
+def write_rhythms(folder: Path, labels: pd.DataFrame) -> None:
+    """A record at 500 Hz for each id. Of its labels, only SBRAD and CLBBB show in the signal."""
+    rng = np.random.default_rng(1)
+    folder.mkdir(parents=True)
+    for name, is_slow, is_blocked in labels[["SBRAD", "CLBBB"]].itertuples():
+        period = rng.uniform(0.93, 1.0) if is_slow else rng.uniform(0.75, 0.91)
+        _write(folder / name, _signal(["CD"] if is_blocked else [], period, rng).repeat(5, axis=0), 5 * RATE_HZ)
+
+
+def _write(record: Path, millivolts: Array, rate: int) -> None:
+    wfdb.write_signals(
+        record,
+        millivolts,
+        fs=rate,
+        kind="physical",
+        formats="16",
+        channel_names=LEADS,
+        units=["mV"] * len(LEADS),
+        adc_gain=[1000.0] * len(LEADS),
+        baseline=[0] * len(LEADS),
+    )
 
 
 def _signal(classes: list[str], period: float, rng: np.random.Generator) -> Array:
