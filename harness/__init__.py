@@ -1,9 +1,9 @@
 """A benchmark harness for clinical machine learning.
 
 `load` gives a track's folds as arrays, `score` scores predictions made on them, `run` trains a matrix of entries, and
-`results` opens a leaderboard or a run as DataFrames. `load_model` opens a model that a run has kept. `pack` and
-`unpack` carry data to an offline machine. Bad input raises `InputError`. Entries import `Recipe` and their other types
-from here too.
+`results` opens a leaderboard or a run as DataFrames. `load_model` opens a model that a run has kept, and `evaluate`
+scores one on another track. `pack` and `unpack` carry data to an offline machine. Bad input raises `InputError`.
+Entries import `Recipe` and their other types from here too.
 """
 
 from importlib import import_module
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from harness.api.datasets import pack, unpack
+    from harness.api.evaluations import Evaluation, evaluate
     from harness.api.folds import Fold, Folds, Part, load
     from harness.api.leaderboards import Results, results
     from harness.api.models import KeptModel, load_model
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 __version__ = "0.7.0"
 __all__ = [
     "Array",
+    "Evaluation",
     "Fold",
     "Folds",
     "InputError",
@@ -34,6 +36,7 @@ __all__ = [
     "Run",
     "Score",
     "TaskInfo",
+    "evaluate",
     "load",
     "load_model",
     "pack",
@@ -46,6 +49,7 @@ __all__ = [
 # Each name is imported when it is first used, so that commands and workers load only what they need.
 _NAMES_BY_MODULE = {
     "api.datasets": ("pack", "unpack"),
+    "api.evaluations": ("Evaluation", "evaluate"),
     "api.folds": ("Fold", "Folds", "Part", "load"),
     "api.leaderboards": ("Results", "results"),
     "api.models": ("KeptModel", "load_model"),

@@ -22,7 +22,7 @@ UNFINISHED = "unfinished"
 
 
 class Result(Record):
-    format: Literal[4] = 4
+    format: Literal[5] = 5
     experiment: Experiment
     # What its writer computed, for readers and for `harness verify`. Leaderboards score the predictions themselves.
     scores: dict[str, float] | None = None
@@ -38,12 +38,14 @@ class Result(Record):
     evaluation: list[Trial]
     # Why there is no score, if there is none.
     error: str | None = None
+    # For a kept model that was evaluated: the `trial_name` of each of its members with this seed.
+    members: tuple[str, ...] = ()
 
     @field_validator("format", mode="before")
     @classmethod
     def _migrate(cls, given: object) -> object:
-        """Format 3 lacks the source's declarations, format 2 all of `source`, and format 1 also `scores`."""
-        return 4 if given in (1, 2, 3) else given
+        """Format 4 has no evaluated models, 3 no declarations, 2 no `source`, and 1 no `scores`."""
+        return 5 if given in (1, 2, 3, 4) else given
 
     @model_validator(mode="after")
     def _check_predictions(self) -> Self:

@@ -116,11 +116,15 @@ class KeptModel:
     def _predicted(self, samples: Iterable[Sample], findings: Findings) -> pd.DataFrame:
         frame = self._ensemble.predict(samples, findings)
         self.failed, self.notes = findings.damaged, findings.notes
-        for remark, names in self.notes.items():
-            log.warning("%s: %s.", remark, some(names, most=_MOST_NAMED))
+        warn_of_remarks(findings)
         for name, cause in self.failed.items():
             log.warning("Not predicted: %s: %s.", name, cause.rstrip("."))
         return frame
+
+
+def warn_of_remarks(findings: Findings) -> None:
+    for remark, names in findings.notes.items():
+        log.warning("%s: %s.", remark, some(names, most=_MOST_NAMED))
 
 
 def load_model(

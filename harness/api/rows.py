@@ -65,11 +65,11 @@ def rows_of(results: Sequence[ScoredResult], verifications: Mapping[str, Verific
     mark_failed(results, verifications)
     mark_conflicts(results)
     counted = join_repeats(results)
-    tracks = {scored.track.name: scored.track for scored in counted}
+    tracks = dict.fromkeys(scored.track for scored in counted)
     return [
         row
-        for track in tracks.values()
-        for row in scored_rows(track, [scored for scored in counted if scored.track is track], verifications)
+        for track in tracks
+        for row in scored_rows(track, [scored for scored in counted if scored.track == track], verifications)
     ]
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Work with the data sets.", no_args_is_help=True)
 
-TaskName = Annotated[str, Argument(help="lung or ecg.")]
+TaskName = Annotated[str, Argument(help="lung, ecg or ecg-chapman.")]
 From = Annotated[
     str | None,
     Option("--source", metavar="PATH|URI", help="The task's own folder or a MongoDB URI, in place of --data."),
@@ -89,7 +89,7 @@ def prepare(
 @app.command(cls=_HidesExtraArguments)
 def pack(
     task: TaskName,
-    to: Annotated[str, Option(metavar="DIR", help="The folder to write to. Both tasks can share one.")],
+    to: Annotated[str, Option(metavar="DIR", help="The folder to write to. Several tasks can share one.")],
     part_size: Annotated[str, Option(metavar="SIZE", help="The most that a part may take.")] = PART_SIZE,
     source: From = None,
     data: Data = None,

@@ -1,4 +1,4 @@
-"""`harness predict`."""
+"""The commands that use a kept model."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -7,14 +7,19 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from harness.cli.options import Device, Json, show
+from harness.cli.options import Data, Device, Json, show
 
 app = typer.Typer()
+
+Model = Annotated[Path, Argument(help="<run>/models/<experiment id>, or the folder of one member in it.")]
+Backend = Annotated[
+    str | None, Option(help="jax or tensorflow.", show_default="KERAS_BACKEND, or the one that trained it")
+]
 
 
 @app.command()
 def predict(
-    model: Annotated[Path, Argument(help="<run>/models/<experiment id>, or the folder of one member in it.")],
+    model: Model,
     inputs: Annotated[
         list[Path], Argument(help="Files or folders: WFDB records; or DICOM with its XML, or a nodule's PNG slices.")
     ],
@@ -24,9 +29,7 @@ def predict(
     ] = None,
     fold: Annotated[str | None, Option(help="Use only this fold's members.")] = None,
     seed: Annotated[int | None, Option(help="Use only this seed's members.")] = None,
-    backend: Annotated[
-        str | None, Option(help="jax or tensorflow.", show_default="KERAS_BACKEND, or the one that trained it")
-    ] = None,
+    backend: Backend = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -38,3 +41,26 @@ def predict(
     text = f"{done.predicted:,} predicted, {len(done.failed):,} failed. {written}"
     show(asdict(done) | {"out": done.out and str(done.out)}, text, as_json)
     raise typer.Exit(0 if done.out and not done.failed else 1)
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    track: Annotated[str, Argument(help="Such as ecg-chapman, or the folder of your own data set.")],
+    data: Data = None,
+    bundle: Annotated[
+        Path | None,
+        Option(help="The folder for its results.", show_default="that of the model's run", file_okay=False),
+    ] = None,
+    synthetic: Annotated[bool, Option("--synthetic", help="Use the track's made-up samples.")] = False,
+    backend: Backend = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Score a kept model on a track, without training, on the classes that they share. This runs its code."""
+    from harness.api import evaluations
+
+    found = evaluations.evaluate(
+        model, track, data=data, bundle=bundle, synthetic=synthetic, backend=backend, device=device
+    )
+    show(asdict(found) | {"results": list(map(str, found.results))}, str(found), as_json)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-Data = Annotated[Path | None, Option(envvar="HARNESS_DATA", help="The folder that holds ptbxl/ and lidc/.")]
+Data = Annotated[Path | None, Option(envvar="HARNESS_DATA", help="The folder that holds ptbxl/, lidc/ and chapman/.")]
 Device = Annotated[
     str, Option(envvar="HARNESS_DEVICE", help="auto takes all GPUs if there are any; gpu insists on one; or cpu.")
 ]

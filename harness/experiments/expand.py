@@ -20,6 +20,7 @@ from harness.core.interface import Value, Values
 from harness.experiments.published import best_row, rows_of
 from harness.records.experiment import Experiment, Limits, Search
 from harness.tasks import all_tasks, all_tracks, get_task, get_track
+from harness.tasks.base import Track
 
 MOST_EXPERIMENTS = 10_000
 
@@ -178,7 +179,7 @@ def _combinations(group: Group, entries: Entries, room: int) -> list[Values]:
         if getattr(group, key) is None:
             raise InputError(f"{key}: this key is required.")
     with located("tracks: "):
-        tracks = [get_track(name).name for name in group.tracks or []]
+        tracks = [track for name in group.tracks or [] for track in _tracks_named(name)]
     with located("entries: "):
         names = entries.names(group.entries or [])
     with located("axes: "):
@@ -216,6 +217,19 @@ def _combinations(group: Group, entries: Entries, room: int) -> list[Values]:
     return found
 
 
+def _tracks_named(name: str) -> list[str]:
+    return [track.name for track in all_tracks() if not track.test_only] if name == "all" else [_trainable(name).name]
+
+
+def _trainable(name: str) -> Track:
+    if (track := get_track(name)).test_only:
+        raise InputError(
+            f"{name} is only for testing, so nothing trains on it. Train on another track, and then run "
+            f"`harness evaluate <run>/models/<experiment id> {name}`."
+        )
+    return track
+
+
 def _check(chosen: Values, valid: Mapping[str, Sequence[Value]]) -> None:
     for key, value in chosen.items():
         if key not in valid:
@@ -228,7 +242,7 @@ def _product(factors: dict[str, Sequence[Value]], entries: Entries) -> list[Valu
     found, axes = [], _all_axes()
     for values in product(*factors.values()):
         combination = dict(zip(factors, values, strict=True))
-        task = get_task(get_track(str(combination["track"])).task)
+        task = get_task(_trainable(str(combination["track"])).task)
         if task.name in entries.get(str(combination["entry"])).card.tasks:
             found.append({key: value for key, value in combination.items() if key in task.axes or key not in axes})
     return found

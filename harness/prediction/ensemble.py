@@ -1,10 +1,11 @@
 """Streams samples through a kept model, a batch at a time, and marks those that its members have learnt from."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import chain, groupby, islice
+from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,35 +22,55 @@ from harness.training.seen import input_digest, read_seen
 
 # Windows in one call. A multiple of the usual batch sizes, so that only the last call has another shape to compile.
 _BATCH = 256
+# A sample that a member had in both, under two names, counts as the later.
+_PARTS = ("", "validation", "training")
+
+
+class Answer(NamedTuple):
+    # Members × classes.
+    probabilities: Array
+    # The part that each member had the sample in, or "".
+    seen_in: list[str]
 
 
 class Ensemble:
     def __init__(self, folder: Path, model: Model, backend: str | None, device: str) -> None:
         self.folder, self.model, self.task = folder, model, get_task(model.task)
-        self.axes = model.members[0].spec.axes
+        self.axes, self.code = model.members[0].spec.axes, folder / CODE / model.entry
         self.worker = MemberWorker(folder, model, backend, device)
-        self.uses = read_declarations(folder / CODE / model.entry).uses
+        self.uses = read_declarations(self.code).uses
 
     def predict(self, samples: Iterable[Sample], findings: Findings) -> pd.DataFrame:
-        """A row for each sample that can be predicted, by id. `findings` gets the others, and any remarks."""
-        totals: dict[str, Array] = {}
-        counts, seen = Counter[str](), dict[str, str]()
+        """The members' mean for each sample that can be predicted, by id. `findings` gets the rest, and any remarks."""
+        means, seen = {}, {}
+        for name, answer in self.answers(samples, findings):
+            means[name], seen[name] = answer.probabilities.mean(axis=0), max(answer.seen_in, key=_PARTS.index)
+            if seen[name]:
+                findings.note(name, f"The model has seen it in {seen[name]}, so this is no test prediction")
+        values = np.reshape(list(means.values()), (len(means), len(self.model.classes)))
+        frame = pd.DataFrame(values, pd.Index(list(means), dtype=str, name="id"), list(self.model.classes))
+        return frame.assign(**{SEEN_IN: list(seen.values())}) if any(seen.values()) else frame
+
+    def answers(self, samples: Iterable[Sample], findings: Findings) -> Iterator[tuple[str, Answer]]:
+        """What each member says of each sample that can be predicted, as the mean over the sample's windows."""
+        for name, windows in groupby(self._by_window(samples, findings), itemgetter(0)):
+            _, outputs, keys = zip(*windows, strict=True)
+            if causes := [output for output in outputs if isinstance(output, str)]:
+                findings.damaged[name] = causes[0]
+            else:
+                parts = [[seen.get(key, "") for key in chain(*keys)] for seen in self._seen]
+                yield name, Answer(np.mean(outputs, axis=0), [max(found, key=_PARTS.index) for found in parts])
+
+    def _by_window(
+        self, samples: Iterable[Sample], findings: Findings
+    ) -> Iterator[tuple[str, Array | str, tuple[str, str | None]]]:
+        """Its sample's id, the members' output or why there is none, and the keys that `_seen` may have it under."""
         windows = ((sample, window) for sample in self._complete(samples, findings) for window in sample.windows)
         while batch := list(islice(windows, _BATCH)):
-            answers = self.worker.predict([(window, sample.meta) for sample, window in batch])
-            for (sample, _), answer, part in zip(batch, answers, self._seen_in(batch), strict=True):
-                if isinstance(answer, str):
-                    findings.damaged[sample.id] = answer
-                else:
-                    totals[sample.id] = totals.get(sample.id, 0) + answer
-                    counts[sample.id] += 1
-                    seen |= {sample.id: part} if part else {}
-        ids = [name for name in totals if name not in findings.damaged]
-        means = np.array([totals[name] / counts[name] for name in ids]).reshape(len(ids), len(self.model.classes))
-        frame = pd.DataFrame(means, pd.Index(ids, dtype=str, name="id"), list(self.model.classes))
-        for name in (name for name in ids if name in seen):
-            findings.note(name, f"The model has seen it in {seen[name]}, so this is no test prediction")
-        return frame.assign(**{SEEN_IN: [seen.get(name, "") for name in ids]}) if seen else frame
+            outputs = self.worker.predict([(window, sample.meta) for sample, window in batch])
+            for (sample, window), output in zip(batch, outputs, strict=True):
+                [values] = self.task.inputs(self.task.samples(window, np.arange(1)), self.axes)
+                yield sample.id, output, (input_digest(values), sample.benchmark_id)
 
     def _complete(self, samples: Iterable[Sample], findings: Findings) -> Iterator[Sample]:
         for sample in samples:
@@ -63,20 +84,13 @@ class Ensemble:
             else:
                 yield sample
 
-    def _seen_in(self, batch: Sequence[tuple[Sample, Mapping[str, Array]]]) -> Iterator[str | None]:
-        by_digest, by_id = self._seen
-        for sample, window in batch:
-            [values] = self.task.inputs(self.task.samples(window, np.arange(1)), self.axes)
-            yield by_digest.get(input_digest(values)) or by_id.get(sample.benchmark_id or "")
-
     @cached_property
-    def _seen(self) -> tuple[dict[str, str], dict[str, str]]:
-        """The part that any member had a sample in, by the sample's digest and by its id. Training counts first."""
-        by_digest: dict[str, str] = {}
-        by_id: dict[str, str] = {}
-        for row in (row for member in self.model.members for row in read_seen(self.folder / member.folder)):
-            for parts, key in ((by_digest, row["digest"]), (by_id, row["id"])):
-                if parts.get(key) != "training":
-                    parts[key] = row["part"]
+    def _seen(self) -> list[dict[str, str]]:
+        """For each member, the part that it had a sample in, by the sample's digest and by its benchmark id."""
         # Made-up records are numbered like real ones.
-        return by_digest, {} if "synthetic data" in self.model.caveats else by_id
+        is_real, found = "synthetic data" not in self.model.caveats, []
+        for member in self.model.members:
+            rows = sorted(read_seen(self.folder / member.folder), key=lambda row: _PARTS.index(row["part"]))
+            by_id = {name: row["part"] for row in rows if is_real and (name := self.task.benchmark_id(row["id"]))}
+            found.append({row["digest"]: row["part"] for row in rows} | by_id)
+        return found

@@ -35,7 +35,7 @@ class MemberWorker:
         return bool(self._call("load"))
 
     def predict(self, windows: Sequence[tuple[Mapping[str, Array], Mapping[str, Any]]]) -> list[Array | str]:
-        """For each window with its metadata, the members' mean, or else why there is none."""
+        """For each window with its metadata, members × classes of probabilities, or else why there is none."""
         return self._call("predict", windows)
 
     def stop(self) -> None:

@@ -8,7 +8,7 @@ from harness.core.documents import Document
 from harness.core.errors import unknown
 from harness.core.files import digest
 from harness.core.interface import Value, Values
-from harness.records.trial import Identified, TrialSpec, identity_of
+from harness.records.trial import Identified, Record, TrialSpec, identity_of
 
 METHODS = ("none", "grid", "random", "bayesian", "tpe", "hyperband")
 
@@ -59,10 +59,23 @@ class Limits(Document):
     samples: Count | None = None
 
 
+class Origin(Record):
+    """The kept model that is evaluated in place of any training, and the classes that it shares with the track."""
+
+    # These three are as in the model's record.
+    id: Annotated[str, Field(max_length=200)]
+    variant: str
+    caveats: list[str]
+    # Those of its members.
+    folds: list[str]
+    classes: tuple[str, ...]
+
+
 class Experiment(Identified):
     """One cell of an expanded matrix: a track, an entry, axes, a search and a seed."""
 
     IDENTITY = ("id", "track", "entry", "entry_source", "axes", "hyperparameters", "synthetic", "seed")
+    LATER_IDENTITY = ("origin",)
 
     id: Annotated[str, Field(pattern=r"^\w[\w./-]*$", max_length=200)]
     track: str
@@ -75,6 +88,7 @@ class Experiment(Identified):
     limits: Limits
     synthetic: bool
     seed: int
+    origin: Origin | None = None
 
     @model_validator(mode="after")
     def _check_id(self) -> Self:

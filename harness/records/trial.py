@@ -1,7 +1,7 @@
 """A trial: what it is a function of, and what it returns."""
 
 import base64
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -79,6 +79,10 @@ class LabelledIds(Record):
     def array(self) -> Array:
         digits = np.frombuffer("".join(self.labels).encode(), np.uint8)
         return (digits == ord("1")).reshape(len(self.labels), -1)
+
+    def on_columns(self, columns: Sequence[int]) -> Self:
+        """The same samples, with the labels of these classes only."""
+        return self.model_copy(update={"labels": ["".join(map(label.__getitem__, columns)) for label in self.labels]})
 
 
 class _EncodedArray(Record):

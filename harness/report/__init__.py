@@ -31,7 +31,8 @@ from harness.report.halving import halving_section
 from harness.report.leaderboard import Leaderboard, make_leaderboard, trials_csv
 from harness.report.markdown import page
 from harness.report.partials import keep_partials, not_finished, partials_in
-from harness.report.track_page import track_page
+from harness.report.track_page import opening, track_page
+from harness.report.transfers_page import transfers_section
 from harness.scoring.merging import is_copy, merge
 from harness.scoring.partial import PartialResult, completed, for_claims, partial_files, still_needed, without_result
 from harness.scoring.repeats import Repeat
@@ -81,6 +82,10 @@ def write_leaderboard(
             pages[f"{track.name}.md"] = chain(
                 track_page(track, rows, of_track), halving_section(scored_rows[track.name])
             )
+        if evaluated := board.evaluated_on(track.name):
+            start = pages.get(f"{track.name}.md") or opening(track, evaluated)
+            section = transfers_section(evaluated, board.transfers, by_class=True)
+            pages[f"{track.name}.md"] = chain(start, ["## Models from other tracks"], section)
 
     progress = {"unfinished": list(map(asdict, unfinished))} if unfinished else {}
     summary = json.dumps(asdict(board) | progress, indent=1) + "\n"

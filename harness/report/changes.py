@@ -195,7 +195,10 @@ def _scope(scored: ScoredResult) -> str:
     """Equal for one entry's results with the same division, data and limits. No others are compared."""
     experiment = scored.experiment
     limits, division = experiment.limits.model_dump(), division_of(scored.result)
-    return digest(experiment.track, experiment.entry, division, scored.result.data, experiment.synthetic, limits)
+    origin = experiment.origin and experiment.origin.model_dump(exclude={"variant"})
+    return digest(
+        experiment.track, experiment.entry, division, scored.result.data, experiment.synthetic, limits, origin
+    )
 
 
 def _row_key(scored: ScoredResult) -> str:

@@ -9,6 +9,7 @@ from harness.report.leaderboard import Leaderboard
 from harness.report.markdown import Line, bullets, number, point, span, table, text
 from harness.report.rows import DIVISIONS, Row
 from harness.report.track_page import heading, lead, rank_line, remarks, row_tables, rules
+from harness.report.transfers_page import transfers_section
 from harness.scoring.unfinished import Unfinished
 from harness.tasks import all_tracks, get_track
 
@@ -42,6 +43,10 @@ def front_page(board: Leaderboard, unfinished: Sequence[Unfinished]) -> Iterator
             yield from row_tables(top, rank_line)
             rest = f"{len(rows) - len(top)} more, and all" if len(rows) > len(top) else "All"
             yield f"[{rest} metrics, costs and figures, with a key to the columns]({track.name}.md)."
+        if evaluated := board.evaluated_on(track.name):
+            yield from [] if rows else (f"## Track `{track.name}`", rules(track))
+            yield from transfers_section(evaluated, board.transfers)
+            yield f"[The AUC of each class, here and at home]({track.name}.md)."
     if unfinished:
         yield "## Not finished"
         yield (

@@ -1,6 +1,7 @@
 """The leaderboard as data: leaderboard.json, from which the pages are rendered, and trials.csv."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,8 @@ from harness.metrics.bootstrap import Interval
 from harness.metrics.scores import track_metric
 from harness.replication.claims import Claim, claims
 from harness.replication.matching import Reproduction, match_runs, reproduction
-from harness.report.rows import Row, ScoredRow, division_of, track_rows
+from harness.report.rows import Row, ScoredRow, division_of, scored_rows, track_rows
+from harness.report.transfers import Transfer, transfer_of
 from harness.scoring.conflicts import Conflict, mark_conflicts
 from harness.scoring.repeats import join_repeats, repeats_in
 from harness.scoring.results import ScoredResult
@@ -19,6 +21,9 @@ from harness.search.halving import was_stopped
 from harness.submissions.verifications import Verification, mark_failed
 from harness.tasks import all_tasks, all_tracks, main_track
 from harness.tasks.base import Track
+
+# Among the rows by track, those of kept models. No track can have this name.
+_EVALUATED = ""
 
 
 @dataclass(frozen=True)
@@ -47,9 +52,15 @@ class Leaderboard:
     conflicts: list[Conflict]
     # By track.
     reproductions: dict[str, Reproduction]
+    # One for each row that has a `model`.
+    transfers: list[Transfer]
 
     def rows_on(self, track: str) -> list[Row]:
-        return [row for row in self.rows if row.track == track]
+        """Without those of kept models, which `evaluated_on` gives."""
+        return [row for row in self.rows if row.track == track and not row.model]
+
+    def evaluated_on(self, track: str) -> list[Row]:
+        return [row for row in self.rows if row.track == track and row.model]
 
     def claims_on(self, track: str) -> list[Claim]:
         return [claim for claim in self.claims if claim.track == track]
@@ -60,7 +71,7 @@ def make_leaderboard(
 ) -> tuple[Leaderboard, dict[str, list[ScoredRow]]]:
     """Also gives each track's rows with the results behind them, which figures are drawn from."""
     mark_failed(results, verifications)
-    board, by_track = Leaderboard([], [], [], mark_conflicts(results), {}), {}
+    board, by_track = Leaderboard([], [], [], mark_conflicts(results), {}, []), {}
     counted = join_repeats(results)
     board.conflicts.extend(
         Conflict("A repeat does not agree with the first result", [repeat.kept_file, repeat.file])
@@ -77,8 +88,22 @@ def make_leaderboard(
             matched = match_runs(track, about, [scored for scored in runs if division_of(scored.result) == "scratch"])
             board.claims.extend(claims(track, about, matched))
             board.reproductions[track.name] = reproduction(track, about, matched)
+    evaluated = by_track[_EVALUATED] = _evaluated_rows(counted, verifications)
+    for scored in evaluated:
+        board.transfers.append(transfer := transfer_of(scored, results))
+        scored.row.interval = transfer.intervals.get("value")
+        board.rows.append(scored.row)
     board.findings.extend(_open_questions(by_track))
     return board, by_track
+
+
+def _evaluated_rows(results: Sequence[ScoredResult], verifications: Mapping[str, Verification]) -> list[ScoredRow]:
+    """The rows of kept models. Each set of classes makes a track of its own."""
+    by_track = defaultdict(list)
+    for scored in (scored for scored in results if scored.experiment.origin):
+        by_track[scored.track].append(scored)
+    tracks = sorted(by_track, key=lambda track: (track.name, -len(track.classes), track.classes))
+    return [row for track in tracks for row in scored_rows(track, by_track[track], verifications)]
 
 
 def _open_questions(by_track: Mapping[str, Sequence[ScoredRow]]) -> Iterator[OpenQuestion]:

@@ -106,6 +106,9 @@ class Row:
     pretrained_on: list[str]
     # Those of these data sets that include the track's test set.
     test_set_in: list[str]
+    # For a kept model that was only evaluated here: the id of its own experiment, and the classes that it is scored on.
+    model: str | None = None
+    classes: list[str] = field(default_factory=list)
     # The rest is only for a row without caveats or error.
     interval: Interval | None = None
     # This and the groups are within its division.
@@ -300,7 +303,7 @@ def _scored_row(
     whole_seeds = [mean(list(scores.values())) for scores in by_seed if len(scores) == len(folds)]
     # An entry may also lower its precision in its own code.
     precisions = {trial.provenance.precision for trial in winners if trial.provenance}
-    declared, task = first.result.declarations, get_task(track.task)
+    declared, task, origin = first.result.declarations, get_task(track.task), first.experiment.origin
     row = Row(
         track=track.name,
         entry=first.experiment.entry,
@@ -336,6 +339,8 @@ def _scored_row(
         uses=list(declared.uses),
         targets=list(declared.targets),
         pretrained_on=declared.pretrained_on,
+        model=origin.id if origin else None,
+        classes=list(origin.classes) if origin else [],
         test_set_in=[name for name in declared.pretrained_on if task.includes_held_out(name, track)],
     )
     return ScoredRow(row, seeds, alone)

@@ -19,8 +19,7 @@ SYNTHETIC = "**These scores come from made-up data.** They show that the harness
 
 
 def track_page(track: Track, rows: Sequence[Row], figures: Sequence[FigureSpec]) -> Iterator[str]:
-    yield from heading(f"Track `{track.name}`", rows)
-    yield f"{rules(track)} Back to the [leaderboard](README.md)."
+    yield from opening(track, rows)
     yield from row_tables(rows, rank_line)
     yield bullets(
         [
@@ -50,6 +49,11 @@ def track_page(track: Track, rows: Sequence[Row], figures: Sequence[FigureSpec])
     if figures:
         yield "## Figures"
         yield from (figure.markdown for figure in figures)
+
+
+def opening(track: Track, rows: Sequence[Row]) -> Iterator[str]:
+    yield from heading(f"Track `{track.name}`", rows)
+    yield f"{rules(track)} Back to the [leaderboard](README.md)."
 
 
 def heading(name: str, rows: Sequence[Row]) -> list[str]:

@@ -16,11 +16,14 @@ from harness.core.interface import Array
 from harness.data.splits import SearchFold
 from harness.metrics.bootstrap import Estimate, patient_weights, resampled, weights_of
 from harness.metrics.scores import Scores, mean, objective, score_trial, track_metric
+from harness.records.experiment import Experiment
 from harness.records.store import DamagedRecordError
 from harness.records.trial import Part, Trial
 from harness.tasks import get_track
+from harness.tasks.base import Track
+from harness.tasks.transfer import for_kept_model
 
-IN_CONFLICT = "in conflict"
+IN_CONFLICT, CHANGED = "in conflict", "the entry has changed since"
 ALTERED_FOLDS, MISSTATED = "altered folds", "its stated scores are not those of its predictions"
 _DECIMALS = 6
 
@@ -35,7 +38,7 @@ class ScoredResult:
         # `place` is its position in the order in which the results were kept.
         self.result, self.file, self.place = result, file or result.file_name, place
         require_track_classes(result, self.file)
-        stored, self.track, self.trials = result.experiment, get_track(result.experiment.track), result.trials
+        stored, self.track, self.trials = result.experiment, track_of(result.experiment), result.trials
         source = (aliases or {}).get((stored.entry, stored.entry_source), stored.entry_source)
         # With today's hash of its source, so that the results of all releases can be set side by side.
         self.experiment = stored.model_copy(update={"entry_source": source})
@@ -94,6 +97,19 @@ class ScoredResult:
         vars(other).pop("value", None)
         return other
 
+    def on_classes(self, classes: Collection[str]) -> Self:
+        """The same result, scored on some of its classes only."""
+        columns, part = [place for place, name in enumerate(self.track.classes) if name in classes], self.track.scored
+        trials, truth = [], {}
+        for trial in self.result.evaluation:
+            values, split = trial.predictions[part], trial.spec.split
+            trials.append(trial.model_copy(update={"predictions": {part: values.of(values.array()[:, columns])}}))
+            truth[split] = {part: self.result.truth[split][part].on_columns(columns)}
+        other = self.scored_on(trials)
+        other.result, other._scores = other.result.model_copy(update={"truth": truth}), {}
+        other.track = for_kept_model(self.track, tuple(self.track.classes[place] for place in columns))
+        return other
+
     def scores(self, trial: Trial, part: Part) -> Scores:
         if (id(trial), part) not in self._scores:
             self._scores[id(trial), part] = score_trial(trial, self.result.truth.get(trial.spec.split, {}), part)
@@ -135,8 +151,14 @@ class ScoredResult:
         return found
 
 
+def track_of(experiment: Experiment) -> Track:
+    """For a kept model that was evaluated, the track has only the classes that they share."""
+    track = get_track(experiment.track)
+    return for_kept_model(track, experiment.origin.classes) if experiment.origin else track
+
+
 def require_track_classes(result: Result, file: str) -> None:
-    track = get_track(result.experiment.track)
+    track = track_of(result.experiment)
     classes = len(track.classes)
     trials = result.search + result.evaluation
     if any(values.columns != classes for trial in trials for values in trial.predictions.values()):

@@ -14,7 +14,7 @@ from harness.data.splits import SearchFold, splits_by_name
 from harness.metrics.scores import best_trial
 from harness.records.experiment import Experiment
 from harness.scoring.conflicts import agree
-from harness.scoring.results import ALTERED_FOLDS, MISSTATED, Aliases, ScoredResult, source_aliases
+from harness.scoring.results import ALTERED_FOLDS, CHANGED, MISSTATED, Aliases, ScoredResult, source_aliases
 from harness.search.halving import was_stopped
 from harness.tasks import get_track
 
@@ -57,10 +57,16 @@ def check_candidates(candidates: Sequence[Candidate]) -> list[list[Caveat]]:
     """The caveats of each. Variants of an entry are checked together, because they share its budget."""
     trials: dict[object, dict[str, int]] = defaultdict(dict)
     for candidate in sorted(candidates, key=lambda candidate: candidate.trials):
-        trials[candidate.budget_key][candidate.variant] = candidate.trials or 1
+        if not candidate.experiment.origin:
+            trials[candidate.budget_key][candidate.variant] = candidate.trials or 1
     found = [list(run_caveats(candidate.experiment, candidate.data)) for candidate in candidates]
     for candidate, caveats in zip(candidates, found, strict=True):
-        if get_track(candidate.experiment.track).ranked:
+        if origin := candidate.experiment.origin:
+            caveats += [
+                *(Caveat(f"model's run: {note}") for note in origin.caveats),
+                *undeclared_weights(candidate.facts),
+            ]
+        elif get_track(candidate.experiment.track).ranked:
             caveats += [*_over_budget(trials[candidate.budget_key].values()), *undeclared_weights(candidate.facts)]
     return found
 
@@ -144,7 +150,7 @@ def _candidate(scored: ScoredResult, sources: Mapping[str, Source]) -> Candidate
 def _against_source(scored: ScoredResult, source: Source | None) -> Iterator[Caveat]:
     """Where it differs from what today's code would give."""
     if source and source.hash != scored.experiment.entry_source:
-        yield Caveat("the entry has changed since")
+        yield Caveat(CHANGED)
     elif source and source.declarations.identity != scored.result.declarations.identity:
         yield MISDECLARED
     if any(trial.outdated for trial in scored.trials):

@@ -18,12 +18,15 @@ from harness.tasks.base import Track
 
 
 def add_to_bundle(bundle: Path, result: Result) -> Path:
-    """Writes the result. It never replaces other predictions of that name and seed, which may exist nowhere else."""
+    """Writes the result. It never replaces other predictions of that name and seed, which may exist nowhere else.
+
+    Only those of a kept model replace earlier ones, which are of the same model.
+    """
     path, experiment = bundle / result.file_name, result.experiment
     if os.path.lexists(path):
         if not is_plain_file(path):
             raise InputError(f"{path} is a link or a folder, and would be lost. Move it, or give another --bundle.")
-        if (known := read_record(path, Result)).seal != result.seal:
+        if (known := read_record(path, Result)).seal != result.seal and not experiment.origin:
             raise InputError(
                 f"{path} has other predictions of {experiment.entry} with seed {experiment.seed}. "
                 "Give another --seed or --name, or delete it."

@@ -90,6 +90,8 @@ class Verifier:
             report.problems = ["It was made on partial or altered data, not on the reference data set."]
         elif self.retrain and scored.experiment.entry_source == OUTSIDE:
             log.info("%s was trained outside the harness, so it cannot be trained again.", scored.experiment.id)
+        elif self.retrain and (origin := scored.experiment.origin):
+            log.info("%s holds no training. To train its model again, verify %s.", scored.experiment.id, origin.id)
         elif self.retrain and not report.problems:
             report.problems += self._retrain(scored, scored.search_folds, report)
         if not report.problems:

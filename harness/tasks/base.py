@@ -59,6 +59,8 @@ class Track:
     fingerprint: str = ""
     # Whether nothing is trained on it, so that it only scores models from other tracks.
     test_only: bool = False
+    # What a class stands for, where another track may give its name to something else.
+    meanings: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def reference_data(self) -> str:
@@ -230,6 +232,10 @@ class Task(ABC):
     def diagnoses(self) -> dict[str, bool]:
         """Where labels are only ratings: whether each patient with a confirmed diagnosis has the disease."""
         return {}
+
+    def benchmark_id(self, sample: str) -> str | None:
+        """The sample's id in a public data set of this kind, if its id here tells that it is from one."""
+        return sample if self.name == self.kind else None
 
     def includes_held_out(self, data_set: str, track: Track) -> bool:
         """Whether a data set, as people name it, has samples that the track tests or scores."""

@@ -79,7 +79,7 @@ def load(folder: Path, model: Model, task: Task) -> bool:
 
 
 def predict(folder: Path, model: Model, task: Task, windows: _Windows) -> list[Array | str]:
-    """For each window, the mean of the members' probabilities, or else why there is none."""
+    """For each window, members × classes of probabilities, or else why there is none."""
     load(folder, model, task)
     return _predictions(windows)
 
@@ -90,8 +90,8 @@ def _predictions(windows: _Windows) -> list[Array | str]:
     cause = "the model uses a value that is unknown for it; give that with --meta"
     try:
         if not _members[0].uses_unknown(arrays, meta):
-            mean = np.array([member.predict(arrays, meta) for member in _members], np.float64).mean(axis=0)
-            return [row if np.isfinite(row).all() else "the model's output for it is not finite" for row in mean]
+            rows = np.stack([member.predict(arrays, meta) for member in _members], axis=1, dtype=np.float64)
+            return [row if np.isfinite(row).all() else "the model's output for it is not finite" for row in rows]
     except Exception as error:
         cause = f"the model fails on it with {summary(error).rstrip('.')}"
     if len(windows) == 1:

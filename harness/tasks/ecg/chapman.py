@@ -120,6 +120,9 @@ class ChapmanTask(EcgTask):
     def metadata(self, ids: "pd.Index[str]", arrays: Mapping[str, Array], sources: Sequence[Path]) -> pd.DataFrame:
         return self.meta_for_entry(self.read_sample_table())
 
+    def benchmark_id(self, sample: str) -> str:
+        return sample
+
     def includes_held_out(self, data_set: str, track: Track) -> bool:
         return overlap.includes_chapman(data_set)
 

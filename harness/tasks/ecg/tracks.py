@@ -48,6 +48,7 @@ ECG = Track(
     draw_folds=partial(_draw_folds, least_likelihood=0),
     make_splits=_official_splits,
     fingerprint=DIAGNOSED_FINGERPRINT,
+    meanings={"STTC": "the superclass"},
 )
 ECG_PAPER = replace(
     ECG,
@@ -84,10 +85,11 @@ def _draw_label_set(catalogue: pd.DataFrame, label_set: Mapping[str, str]) -> pd
 
 
 def _label_set_track(name: str, labels: str) -> Track:
+    classes = classes_of(label_set := LABEL_SETS[name])
     return _LabelSetTrack(
         name=f"ecg-{name}",
         task="ecg",
-        classes=classes_of(LABEL_SETS[name]),
+        classes=classes,
         rules=f"{labels}, at any likelihood. {_FOLDS}AUC is the macro AUROC.",
         ranked=True,
         metric="auc",
@@ -95,8 +97,9 @@ def _label_set_track(name: str, labels: str) -> Track:
         objective="auc",
         shown=("auc", "f1_macro"),
         baseline="prior",
-        draw_folds=partial(_draw_label_set, label_set=LABEL_SETS[name]),
+        draw_folds=partial(_draw_label_set, label_set=label_set),
         make_splits=_official_splits,
+        meanings={label: " ".join(code for code in label_set if label_set[code] == label) for label in classes},
     )
 
 
