@@ -41,11 +41,13 @@ class Result(Record):
     error: str | None = None
     # What defines its track, if that is a user's own data set.
     dataset: Dataset | None = None
+    # For a kept model that was evaluated: the `trial_name` of each of its members with this seed.
+    members: tuple[str, ...] = ()
 
     @field_validator("format", mode="before")
     @classmethod
     def _migrate(cls, given: object) -> object:
-        """Format 4 lacks `dataset`, 3 also the source's declarations, 2 all of `source`, and 1 also `scores`."""
+        """Format 4 has no own data sets or evaluated models, 3 no declarations, 2 no `source`, and 1 no `scores`."""
         return 5 if given in (1, 2, 3, 4) else given
 
     @model_validator(mode="after")

@@ -182,7 +182,7 @@ def _combinations(group: Group, known: Tracks, entries: Entries, room: int) -> l
         if getattr(group, key) is None:
             raise InputError(f"{key}: this key is required.")
     with located("tracks: "):
-        tracks = [known.get(name).name for name in group.tracks or []]
+        tracks = known.names(group.tracks or [])
     with located("entries: "):
         names = entries.names(group.entries or [])
     with located("axes: "):

@@ -1,12 +1,13 @@
 """The tracks that a matrix names."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from harness.core.entries import Entry
 from harness.core.errors import InputError, some
 from harness.core.interface import Values
-from harness.tasks import find_track, get_task
+from harness.tasks import all_tracks, find_track, get_task
 from harness.tasks.base import Track
 
 log = logging.getLogger(__name__)
@@ -20,9 +21,18 @@ class Tracks:
         self.found: dict[str, Track] = {}
         self._checked: set[tuple[str, str]] = set()
 
+    def names(self, given: Sequence[str]) -> list[str]:
+        every = [track.name for track in all_tracks() if not track.test_only] if "all" in given else []
+        return [self.get(name).name for item in given for name in (every if item == "all" else [item])]
+
     def get(self, given: str) -> Track:
         if given not in self.found:
             track = self.found[given] = find_track(given, self.home)
+            if track.test_only:
+                raise InputError(
+                    f"{given} is only for testing, so nothing trains on it. Train on another track, and then run "
+                    f"`harness evaluate <run>/models/<experiment id> {given}`."
+                )
             if self.found.setdefault(track.name, track) != track:
                 raise InputError(f"two data sets are named {track.name}. Give {given} another name in dataset.yaml.")
         return self.found[given]

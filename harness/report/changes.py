@@ -196,7 +196,8 @@ def _scope(scored: ScoredResult) -> str:
     experiment = scored.experiment
     limits, division = experiment.limits.model_dump(), division_of(scored.result)
     data = scored.result.data, experiment.dataset
-    return digest(experiment.track, experiment.entry, division, data, experiment.synthetic, limits)
+    origin = experiment.origin and experiment.origin.model_dump(exclude={"variant"})
+    return digest(experiment.track, experiment.entry, division, data, experiment.synthetic, limits, origin)
 
 
 def _row_key(scored: ScoredResult) -> str:

@@ -1,6 +1,7 @@
 """The built-in tasks and tracks, and the registry. Nothing outside this package branches on a task's name."""
 
 from harness.tasks.ecg import EcgTask
+from harness.tasks.ecg.chapman import CHAPMAN, ChapmanTask
 from harness.tasks.ecg.tracks import ECG, ECG_PAPER, LABEL_SET_TRACKS
 from harness.tasks.lung import LungTask
 from harness.tasks.lung.tracks import LUNG, LUNG_THESIS
@@ -23,3 +24,4 @@ __all__ = [
 
 register_task(LungTask(), LUNG_THESIS, LUNG)
 register_task(EcgTask(), ECG_PAPER, ECG, *LABEL_SET_TRACKS)
+register_task(ChapmanTask(), CHAPMAN)

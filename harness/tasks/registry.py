@@ -76,8 +76,8 @@ def all_tracks(task: str | None = None) -> list[Track]:
 
 
 def main_track(task: str) -> Track:
-    """The task's first ranked track, on which a new entry is checked and run."""
-    return next(track for track in all_tracks(task) if track.ranked)
+    """The task's first ranked track, on which a new entry is checked and run, or else its first track."""
+    return max(all_tracks(task), key=lambda track: track.ranked)
 
 
 def _load_packages() -> None:
@@ -91,8 +91,8 @@ def _load_packages() -> None:
             try:
                 point.load()()
                 for name in _tasks.keys() - tasks:
-                    if not any(track.ranked for track in all_tracks(name)):
-                        raise InputError(f"Task {name} has no ranked track")
+                    if not all_tracks(name):
+                        raise InputError(f"Task {name} has no track")
             except (Exception, SystemExit) as error:
                 for name in _tasks.keys() - tasks:
                     del _tasks[name]

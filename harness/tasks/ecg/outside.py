@@ -51,7 +51,7 @@ def read_files(paths: Sequence[Path], findings: Findings, meta: GivenMeta) -> It
             unclaimed.difference_update(folder + signal.file_name for signal in getattr(header, "signals", ()))
             ecg = read_ecg(record, header)
             windows, remarks = windows_of(ecg.millivolts)
-            known, number = _in_comments(header.comments), _ptbxl_id(record)
+            known, number = _in_comments(header.comments), ptbxl_id(record)
             if number:
                 known = _person(people_in(Path(record).absolute().parent.parent).get(number, {})) | known
             known |= _given(name, meta.get(name) or meta.get(number or "") or {})
@@ -111,7 +111,7 @@ def _remarks(ecg: Ecg) -> Iterator[str]:
         yield "Its header gives no gain, so WFDB's default of 200 is assumed"
 
 
-def _ptbxl_id(record: str) -> str | None:
+def ptbxl_id(record: str) -> str | None:
     match = _PTBXL.fullmatch(Path(record).name)
     return match and str(int(match[1] or match[2]))
 

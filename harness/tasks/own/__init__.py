@@ -10,11 +10,10 @@ from harness.tasks.own.folder import open_folder
 from harness.tasks.registry import all_tracks, registered_track
 
 
-def find_track(given: str | os.PathLike[str], home: Path = Path(), to_train: bool = True) -> Track:
+def find_track(given: str | os.PathLike[str], home: Path = Path()) -> Track:
     """The track that a user means: a registered one by its name, or else a data set by its path from `home`.
 
-    A data set is checked and prepared here. Unless it is `to_train` on, it gets no folds: all its samples are test
-    samples, or those that its labels file calls so.
+    A data set is checked and prepared here, and gets its folds.
     """
     if not isinstance(given, str | os.PathLike):
         raise InputError(f"A track's name or a data set's path is needed, not a {type(given).__name__}.")
@@ -23,7 +22,7 @@ def find_track(given: str | os.PathLike[str], home: Path = Path(), to_train: boo
     path = home / os.path.expanduser(given)  # noqa: PTH111 (pathlib raises on a name such as ~draft)
     folder = path.parent if path.name == DATASET_FILE else path
     if given and (folder / DATASET_FILE).is_file():
-        return open_folder(folder, to_train)
+        return open_folder(folder)
     if given and folder.is_dir():
         raise InputError(f"{folder} has no {DATASET_FILE}. Write one, as docs/own-data.md shows.")
     if not isinstance(given, str) or "/" in given or path.is_file():

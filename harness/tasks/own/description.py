@@ -13,8 +13,8 @@ from harness.tasks.registry import all_tasks, get_task, registered_track
 DATASET_FILE = "dataset.yaml"
 # One fold tests, one validates, and at least one trains.
 FEWEST_FOLDS = 3
-# A track's page is named after it, beside these.
-_PAGES = ("readme", "claims", "context", "changes")
+# A matrix's word for every track, and the pages beside which a track has its own.
+_RESERVED = ("all", "readme", "claims", "context", "changes")
 # Of a labels file and a predictions file.
 _OTHER_COLUMNS = ("id", "patient", "fold", "seed", "seen_in")
 
@@ -23,7 +23,7 @@ _ClassName = Annotated[str, BeforeValidator(lambda given: str(given) if type(giv
 
 
 def is_taken(name: str) -> bool:
-    return name.lower() in _PAGES or registered_track(name.lower()) is not None
+    return name.lower() in _RESERVED or registered_track(name.lower()) is not None
 
 
 class Description(Document):

@@ -11,7 +11,7 @@ from harness.data.splits import labelled_ids
 from harness.records.dataset import Dataset
 from harness.tasks.base import Track
 from harness.tasks.own.description import DATASET_FILE, Description
-from harness.tasks.own.folds import KEPT_FOLDS, KeptFolds, folds_of, require_both_labels, test_samples
+from harness.tasks.own.folds import KEPT_FOLDS, KeptFolds, folds_of, require_both_labels
 from harness.tasks.own.labels import read_labels
 from harness.tasks.own.records import Records
 from harness.tasks.own.track import own_track
@@ -20,7 +20,7 @@ from harness.tasks.registry import get_task
 log = logging.getLogger(__name__)
 
 
-def open_folder(folder: Path, to_train: bool) -> Track:
+def open_folder(folder: Path) -> Track:
     """The quick checks come first, and folds are kept only once every check has passed."""
     about = read_document(folder / DATASET_FILE, Description)
     task, path = get_task(about.task), folder / about.labels.replace("\\", "/")
@@ -39,7 +39,7 @@ def open_folder(folder: Path, to_train: bool) -> Track:
     with locked(records.cache):
         kept = KeptFolds(folder / KEPT_FOLDS)
         kept.read(records)
-        folds = folds_of(labels, about.folds, kept) if to_train else test_samples(labels)
+        folds = folds_of(labels, about.folds, kept)
         prepared, known = records.prepare(labels.table.index.tolist(), labels.meta)
         kept.write()
     if kept.added and not labels.has_patients:

@@ -1,7 +1,7 @@
 """A data set's folds: those of its labels file, or else stratified, patient-grouped ones that are drawn once."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -63,25 +63,21 @@ def folds_of(labels: Labels, count: int | None, kept: KeptFolds) -> "pd.Series[s
     if count:
         raise InputError(f"{labels.path} gives the folds. Take `folds` out of {DATASET_FILE}, or remove that column.")
     names = set(given)
-    if not ({TRAIN, TEST} <= names if names <= set(PARTS) else len(names) >= FEWEST_FOLDS):
+    if not ((names == {TEST} or {TRAIN, TEST} <= names) if names <= set(PARTS) else len(names) >= FEWEST_FOLDS):
         raise InputError(
             f"{labels.path} has only the folds {some(sorted(names))}. Give {FEWEST_FOLDS} numbers or more, as one fold "
             "tests and the next validates. Or give train and test, or remove the column to have folds drawn."
         )
     fix = "Change the folds, or remove the column to have them drawn."
-    _raise([*shared_patients(labels, given), *_unscorable(labels, given[given != VALIDATION], fix)])
+    if shared := _in_several(table["patient"], given):
+        raise InputError(
+            f"{labels.path} has patients in two folds or more, so its scores would leak: {some(shared)}. "
+            "Give all of a patient's rows one fold, or remove the column to have folds drawn."
+        )
+    _raise(_unscorable(labels, given[given != VALIDATION], fix))
     if TRAIN in names and VALIDATION not in names:
         drawn = _drawn(labels, table[given == TRAIN], _USUAL_FOLDS, kept)
         return given.mask(given.index.isin(drawn.index[drawn == drawn.min()]), VALIDATION)
-    return given
-
-
-def test_samples(labels: Labels) -> "pd.Series[str]":
-    """For a model that is trained already: all the samples, unless the file calls some of them test samples."""
-    given = labels.table.get("fold")
-    if given is None or TEST not in set(given):
-        return pd.Series(TEST, labels.table.index)
-    _raise([*shared_patients(labels, given), *_unscorable(labels, given[given == TEST], "Change the folds.")])
     return given
 
 
@@ -95,14 +91,6 @@ def require_both_labels(labels: Labels) -> None:
             if count in (0, len(labels.table))
         ]
     )
-
-
-def shared_patients(labels: Labels, folds: "pd.Series[str]") -> Iterator[str]:
-    if shared := _in_several(labels.table["patient"], folds):
-        yield (
-            f"{labels.path} has patients in two folds or more, so its scores would leak: {some(shared)}. "
-            "Give all of a patient's rows one fold, or remove the column to have folds drawn."
-        )
 
 
 def draw(table: pd.DataFrame, classes: Sequence[str], count: int, settled: Mapping[str, int]) -> dict[str, int]:
@@ -164,7 +152,7 @@ def _fitting_count(labels: Labels) -> int:
                 problems.append(
                     f"Class {name} has {'positives' if label else 'negatives'} from {patients} of the patients, but "
                     f"each of at least {FEWEST_FOLDS} folds needs one. Add such samples, or take it out of "
-                    f"{DATASET_FILE}."
+                    f"{DATASET_FILE}. To only evaluate models, add a column `fold` with `test` in every row."
                 )
     _raise(problems)
     return fewest

@@ -63,6 +63,9 @@ class OwnTask(Task):
     def subgroups(self, table: pd.DataFrame) -> pd.DataFrame:
         return self._like.subgroups(table)
 
+    def benchmark_id(self, sample: str) -> str | None:
+        return self._like.benchmark_id_of_record(sample)
+
     def draw(self, figure: "Figure", samples: Mapping[str, Any]) -> None:
         self._like.draw(figure, samples)
 

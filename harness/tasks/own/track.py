@@ -26,7 +26,7 @@ class OwnTrack(Track):
 
     def folds(self, folder: Path | None = None) -> pd.DataFrame:
         samples = self.dataset.samples
-        table = pd.DataFrame(samples.array().astype(int), pd.Index(samples.ids, name="id"), list(self.classes))
+        table = pd.DataFrame(samples.array().astype(int), pd.Index(samples.ids, name="id"), list(self.dataset.classes))
         table.insert(0, "patient", samples.patients)
         return table.assign(fold=self.dataset.folds)
 
@@ -41,12 +41,14 @@ def own_track(name: str, version: str, dataset: Dataset, cache: Path | None = No
     task = OwnTask(task_name, dataset, cache) if cache or is_new else None
     by_name = _tracks.setdefault(version, {})
     if name not in by_name:
+        test_only = set(dataset.folds) == {TEST}
         by_name[name] = OwnTrack(
             name=name,
             task=task_name,
             classes=dataset.classes,
             rules=_rules(dataset, version),
-            ranked=True,
+            ranked=not test_only,
+            test_only=test_only,
             metric="auc",
             scored="test",
             objective="auc",
