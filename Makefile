@@ -35,7 +35,7 @@ HARNESS := $(BIN)/harness
 INSTALLED := $(READY)
 endif
 
-.PHONY: bench gpu-check cli setup torch test test-slow test-all perf perf-short perf-tiny h100-counts precision lint lint-deploy leaderboard surveys lock image image-smoke
+.PHONY: bench gpu-check cli setup torch test test-slow test-all perf perf-short perf-tiny h100-counts precision hyperband lint lint-deploy leaderboard surveys lock image image-smoke
 
 ifeq ($(GPU),1)
 bench gpu-check: export HARNESS_DEVICE ?= gpu
@@ -56,7 +56,7 @@ setup: $(READY)
 # The last line compiles the few modules that training uses, since workers write no bytecode.
 torch: $(READY)
 	$(if $(filter gpu,$(VARIANT)),,$(BIN)/pip install --quiet --no-compile torch==2.13.0)
-	$(BIN)/python -c 'import torch, torch.utils.flop_counter; torch.optim.Adam([torch.ones(1)]).step()'
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c 'import torch, torch.utils.flop_counter; torch.optim.Adam([torch.ones(1)]).step()'
 
 test: $(READY)
 	$(PYTEST) -m "not slow" $(ARGS)

@@ -61,12 +61,11 @@ def test_the_export_has_the_reference_fingerprint(real):
     assert (len(prepared.ids), prepared.fingerprint) == (1006, LUNG.fingerprint)
 
 
-def test_every_xml_file_is_read_or_skipped_with_a_reason(real):
-    with read_cohort(real("lidc/tcia-lidc-xml")) as reader:
-        exams = reader.nodules.exams
-    assert (len(exams), sum(map(len, exams.values()))) == (1018, 1035)
-    assert reader.nodules.skipped == {"XML files: a chest X-ray read": 283}
-    assert not reader.problems.damaged
+def test_every_xml_file_is_read_or_skipped_with_a_reason(real_cohort):
+    exams = real_cohort.nodules.exams
+    assert (len(exams), sum(map(len, exams.values()))) == (1018, 1035 + 1)  # With TCIA's correction.
+    assert real_cohort.nodules.skipped == {"XML files: a chest X-ray read": 283}
+    assert not real_cohort.problems.damaged
 
 
 def test_masks_from_the_xml_are_the_labs(real, real_cohort):

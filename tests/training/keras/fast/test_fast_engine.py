@@ -71,6 +71,8 @@ def test_the_published_networks_follow_the_plain_engine_step_for_step(separate_t
     # One core rounds differently, and RMSprop amplifies that to just past the bound.
     os.sched_setaffinity(0, cores)
     code = (BENCHMARKS / "entries" / network / "model.py").read_text()
+    # Rajpurkar's later blocks repeat the first five at other widths, and take minutes to compile.
+    code = code.replace("[128] * 4 + [192] * 4 + [256] * 4", "[128] * 2")
     code += f"\ndef recipe(hp, task):\n    return Recipe(3, 8, '{optimizer}', 1e-5)\n"
     fast, plain = both(separate_trainer, job(code, samples=13, **NETWORKS[network]))
     assert_same(fast, plain, within=1e-3)

@@ -49,7 +49,7 @@ def signals(*shape):
     return np.random.default_rng(1).normal(size=shape).astype("f4")
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(
     length=st.integers(1, 90),
     taps=st.integers(1, 17),

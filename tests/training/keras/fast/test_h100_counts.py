@@ -11,13 +11,8 @@ from pathlib import Path
 import pytest
 
 ROOT, COMPILER = Path(__file__).parents[4], Path(sys.prefix, "h100")
-# The form with the least traffic.
-CASES = [
-    ("RNC1", 128, "rewritten"),
-    ("RNC2", 128, "rewritten"),
-    ("Ribeiro", 16, "direct"),
-    ("Rajpurkar", 128, "direct"),
-]
+# One network of each task, in the form with the least traffic. `make h100-counts` has all four.
+CASES = [("RNC2", 128, "rewritten"), ("Ribeiro", 16, "direct")]
 
 
 @pytest.mark.slow
