@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from harness.api.folds import Fold, Folds, Part, load
     from harness.api.leaderboards import Results, results
     from harness.api.models import KeptModel, load_model
+    from harness.api.reports import Report, make_report
     from harness.api.runs import Run, run
     from harness.api.scores import Score, score
     from harness.core.errors import InputError
@@ -30,12 +31,14 @@ __all__ = [
     "Part",
     "Plateau",
     "Recipe",
+    "Report",
     "Results",
     "Run",
     "Score",
     "TaskInfo",
     "load",
     "load_model",
+    "make_report",
     "pack",
     "results",
     "run",
@@ -49,6 +52,7 @@ _NAMES_BY_MODULE = {
     "api.folds": ("Fold", "Folds", "Part", "load"),
     "api.leaderboards": ("Results", "results"),
     "api.models": ("KeptModel", "load_model"),
+    "api.reports": ("Report", "make_report"),
     "api.runs": ("Run", "run"),
     "api.scores": ("Score", "score"),
     "core.errors": ("InputError",),

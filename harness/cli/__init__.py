@@ -13,6 +13,7 @@ from harness.cli.data import app as data_app
 from harness.cli.entry import app as entry_app
 from harness.cli.machine import app as machine_app
 from harness.cli.models import app as models_app
+from harness.cli.reports import app as reports_app
 from harness.cli.results import app as results_app
 from harness.cli.runs import app as runs_app
 from harness.core.errors import InputError
@@ -26,6 +27,7 @@ app = typer.Typer(
 app.add_typer(runs_app)
 app.add_typer(machine_app)
 app.add_typer(results_app)
+app.add_typer(reports_app)
 app.add_typer(models_app)
 app.add_typer(entry_app, name="entry")
 app.add_typer(data_app, name="data")

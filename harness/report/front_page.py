@@ -8,7 +8,17 @@ from harness.report.claims_page import claim_line, tally, verdict
 from harness.report.leaderboard import Leaderboard
 from harness.report.markdown import Line, bullets, number, point, span, table, text
 from harness.report.rows import DIVISIONS, Row
-from harness.report.track_page import heading, lead, rank_line, remarks, row_tables, rules
+from harness.report.track_page import (
+    DIAGNOSES,
+    diagnoses_note,
+    heading,
+    lead,
+    on_diagnoses,
+    rank_line,
+    remarks,
+    row_tables,
+    rules,
+)
 from harness.scoring.unfinished import Unfinished
 from harness.tasks import all_tracks, get_track
 
@@ -40,6 +50,7 @@ def front_page(board: Leaderboard, unfinished: Sequence[Unfinished]) -> Iterator
             yield from (f"## Track `{track.name}`", rules(track))
             top = [row for name in DIVISIONS for row in [row for row in rows if row.division == name][:_TOP]]
             yield from row_tables(top, rank_line)
+            yield from diagnoses_note(top)
             rest = f"{len(rows) - len(top)} more, and all" if len(rows) > len(top) else "All"
             yield f"[{rest} metrics, costs and figures, with a key to the columns]({track.name}.md)."
     if unfinished:
@@ -83,6 +94,7 @@ def _leader_line(ranked: Sequence[Row]) -> Line:
         "Leader": f"**{text(first.name)}**" + "".join(f", {remark}" for remark in remarks(first)),
         "Score": f"{metric_name(first.track, first.metric)} {number(first.value)}",
         "95% interval": span(first.interval),
+        DIAGNOSES: on_diagnoses(first.diagnoses),
         "Over the baseline": "it is the baseline" if is_baseline else lead(first),
         "Not separable from": ", ".join(peers[:3]) + (f" and {len(peers) - 3} more" if len(peers) > 3 else ""),
         "Verification": first.verification,

@@ -15,6 +15,7 @@ from harness.metrics.bootstrap import Estimate, Interval, separated
 from harness.metrics.scores import Scores, deviation, mean, track_metric
 from harness.records.trial import FULL_PRECISION, Part, Trial
 from harness.scoring.conflicts import agree
+from harness.scoring.diagnoses import DiagnosisScore, diagnosis_score
 from harness.scoring.repeats import Repeat, repeats_in
 from harness.scoring.results import ALTERED_FOLDS, IN_CONFLICT, MISSTATED, ScoredResult
 from harness.submissions.verifications import STATUSES, Status, Verification
@@ -112,6 +113,8 @@ class Row:
     rank: int | None = None
     groups: list[str] = field(default_factory=list)
     over_baseline: Difference | None = None
+    # Where the task's labels are ratings, and some of the patients have a confirmed diagnosis.
+    diagnoses: DiagnosisScore | None = None
 
     @property
     def name(self) -> str:
@@ -148,10 +151,13 @@ class ScoredRow:
 def track_rows(
     track: Track, results: Sequence[ScoredResult], verifications: Mapping[str, Verification]
 ) -> list[ScoredRow]:
-    """The rows of `scored_rows`, with their intervals, ranks, groups and leads."""
+    """The rows of `scored_rows`, with their intervals, ranks, groups, leads and scores on diagnoses."""
     found = scored_rows(track, results, verifications)
+    comparable = [scored for scored in found if scored.is_comparable]
     for division in DIVISIONS:
-        _compare(track, [scored for scored in found if scored.is_comparable], division)
+        _compare(track, comparable, division)
+    for scored in comparable:
+        scored.row.diagnoses = diagnosis_score(scored.seeds)
     return found
 
 

@@ -11,17 +11,24 @@ from harness.records.trial import FULL_PRECISION
 from harness.report.figures import FigureSpec
 from harness.report.markdown import Line, bullets, number, point, span, table, text
 from harness.report.rows import Row, Variant
+from harness.scoring.diagnoses import DiagnosisScore
 from harness.scoring.repeats import Repeat
 from harness.tasks import get_track
 from harness.tasks.base import Track
 
 SYNTHETIC = "**These scores come from made-up data.** They show that the harness works, and nothing else."
+DIAGNOSES = "AUC on diagnoses"
+ABOUT_DIAGNOSES = (
+    "The track's labels are radiologists' ratings. This scores the same predictions against the patients who have a "
+    "confirmed diagnosis, each by their highest out-of-fold prediction. It plays no part in a rank."
+)
 
 
 def track_page(track: Track, rows: Sequence[Row], figures: Sequence[FigureSpec]) -> Iterator[str]:
     yield from heading(f"Track `{track.name}`", rows)
     yield f"{rules(track)} Back to the [leaderboard](README.md)."
     yield from row_tables(rows, rank_line)
+    yield from diagnoses_note(rows)
     yield bullets(
         [
             f"**Interval**: from {RESAMPLES:,} resamples of the patients. **Seeds**: how many, and the standard "
@@ -82,6 +89,7 @@ def rank_line(row: Row) -> Line:
         "Entry": text(row.name),
         metric_name(row.track, row.metric): number(row.value) or "–",
         "95% interval": span(row.interval),
+        DIAGNOSES: on_diagnoses(row.diagnoses),
         **({metric_name(row.track, beside): number(row.metrics.get(beside))} if beside else {}),
         f"Test {metric_name(row.track, row.metric)}": number(row.test_value),
         "Seeds": _seeds(row),
@@ -90,6 +98,14 @@ def rank_line(row: Row) -> Line:
         "Repeats": _repeats(row.repeats),
         "Notes": "; ".join(notes + remarks(row) + row.caveats),
     }
+
+
+def on_diagnoses(score: DiagnosisScore | None) -> str:
+    return f"{score.auc:.3f} ({span(score.interval)}), {score.patients:,} patients" if score else ""
+
+
+def diagnoses_note(rows: Sequence[Row]) -> list[str]:
+    return [f"**{DIAGNOSES}**: {ABOUT_DIAGNOSES}"] if any(row.diagnoses for row in rows) else []
 
 
 def remarks(row: Row) -> list[str]:

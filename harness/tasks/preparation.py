@@ -125,8 +125,11 @@ def prepare_synthetic(task: Task) -> tuple[Prepared, Path]:
 
 def sample_table_of(task: Task, fingerprint: str) -> pd.DataFrame:
     """That of the synthetic data if it has this fingerprint, or else the committed one."""
-    home = _synthetic_home(task)
-    return task.read_sample_table(home / "folds" if text_or_empty(home / "fingerprint") == fingerprint else FOLDS)
+    return task.read_sample_table(_synthetic_home(task) / "folds" if is_cached_synthetic(task, fingerprint) else FOLDS)
+
+
+def is_cached_synthetic(task: Task, fingerprint: str) -> bool:
+    return text_or_empty(_synthetic_home(task) / "fingerprint") == fingerprint
 
 
 def _synthetic_home(task: Task) -> Path:
