@@ -13,7 +13,9 @@ import numpy as np
 import pandas as pd
 
 from harness.core.interface import Array
-from harness.metrics.registry import Samples, get_metric
+from harness.metrics.classification import class_auc
+from harness.metrics.rare_classes import class_draws
+from harness.metrics.registry import Samples, get_metric, varied_classes
 from harness.tasks import get_track
 
 ALPHA = 0.05
@@ -31,18 +33,21 @@ class Estimate:
 
     value: float
     draws: Array
+    # What the quantity cannot exceed, though its draws may.
+    bounds: Interval = (-math.inf, math.inf)
 
     @classmethod
     def mean(cls, estimates: Sequence[Self]) -> Self:
         draws = [estimate.draws for estimate in estimates]
-        return cls(fmean(estimate.value for estimate in estimates), np.mean(draws, axis=0))
+        return cls(fmean(estimate.value for estimate in estimates), np.mean(draws, axis=0), estimates[0].bounds)
 
     def __sub__(self, other: Self) -> "Estimate":
-        return Estimate(self.value - other.value, self.draws - other.draws)
+        bounds = self.bounds[0] - other.bounds[1], self.bounds[1] - other.bounds[0]
+        return Estimate(self.value - other.value, self.draws - other.draws, bounds)
 
     @property
     def interval(self) -> Interval:
-        low, high = np.quantile(self.draws, [ALPHA / 2, 1 - ALPHA / 2]).round(6).tolist()
+        low, high = np.quantile(self.draws, [ALPHA / 2, 1 - ALPHA / 2]).clip(*self.bounds).round(6).tolist()
         return low, high
 
     @property
@@ -66,6 +71,30 @@ def separated(estimates: Sequence[Estimate]) -> Array:
 def resampled(metric: str, labels: Array, probabilities: Array, weights: Array) -> Array:
     """A metric's value on each resample. `weights` is samples × resamples."""
     return get_metric(metric, labels.shape[1]).function(Samples(labels, probabilities, weights))
+
+
+def estimate(metric: str, labels: Array, probabilities: Array, weights: Array) -> Estimate:
+    """A metric with its resamples, on any samples: for a subgroup, give its rows of all three arrays.
+
+    The macro AUC is NaN unless all classes are among `varied_classes`.
+    """
+    chosen = get_metric(metric, labels.shape[1])
+    value = float(chosen.function(Samples(labels, probabilities))[0])
+    return Estimate(value, resampled(metric, labels, probabilities, weights), chosen.bounds)
+
+
+def class_estimates(labels: Array, probabilities: Array, weights: Array) -> dict[int, Estimate]:
+    """The AUC of each class that has both positives and negatives, by its column."""
+    columns = np.flatnonzero(varied_classes(labels)).tolist()
+    if labels.shape[1] == 1 or not columns:
+        # A track's only class has the interval of its row.
+        return {column: estimate("auc", labels, probabilities, weights) for column in columns}
+    samples, bounds = Samples(labels, probabilities), get_metric("auc", len(columns)).bounds
+    draws = class_draws(Samples(labels[:, columns], probabilities[:, columns], weights))
+    return {
+        column: Estimate(float(class_auc(samples, column)[0]), of_class, bounds)
+        for column, of_class in zip(columns, draws.T, strict=True)
+    }
 
 
 @cache

@@ -8,7 +8,8 @@ import numpy as np
 
 from harness.core.interface import Array
 from harness.metrics import mlcm
-from harness.metrics.registry import BLOCK, Metric, Samples, blocks, divide_or_draw, register
+from harness.metrics.rare_classes import has_rare_class, macro_draws
+from harness.metrics.registry import BLOCK, Metric, Samples, blocks, divide_or_draw, register, varied_classes
 
 
 def accuracy(samples: Samples) -> Array:
@@ -50,12 +51,14 @@ def macro_f1(samples: Samples) -> Array:
 
 def auc(samples: Samples) -> Array:
     """The macro AUROC. It is defined only if every class has one, since a mean over fewer is another quantity."""
-    by_class = np.transpose([_class_auc(samples, column) for column in range(samples.labels.shape[1])])
+    if samples.is_resampled and varied_classes(samples.labels).all() and has_rare_class(samples):
+        return macro_draws(samples)
+    by_class = np.transpose([class_auc(samples, column) for column in range(samples.labels.shape[1])])
     # Summed exactly, as published scores are given to the last digit.
     return np.array(list(map(math.fsum, by_class.tolist()))) / by_class.shape[1]
 
 
-def _class_auc(samples: Samples, column: int) -> Array:
+def class_auc(samples: Samples, column: int) -> Array:
     """The chance that a positive sample outranks a negative one, with ties counting half."""
     labels, probabilities, weights = samples.labels[:, column], samples.probabilities[:, column], samples.weights
     positives, negatives = np.flatnonzero(labels), np.flatnonzero(~labels)
@@ -91,4 +94,4 @@ for measure, average in product(("precision", "recall", "F1"), ("", "_micro", "_
     key, name = measure.lower() + average, f"MLCM {measure}" + (f" ({average[1:]})" if average else "")
     register(Metric(key, name, partial(mlcm_average, key), ["multi-label"], tolerance=0.02, shown_with="f1_macro"))
 register(Metric("f1_macro", "Macro F1", macro_f1, ["multi-label"], tolerance=0.02))
-register(Metric("auc", "AUC", auc))
+register(Metric("auc", "AUC", auc, bounds=(0, 1)))

@@ -1,5 +1,6 @@
 """The metric registry. A metric is one function of `Samples`, which gives both its score and its bootstrap draws."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -63,6 +64,8 @@ class Metric:
     tolerance: float = 0.01
     # The key of a more familiar metric, to show beside this one where a track is scored by it.
     shown_with: str | None = None
+    # Its intervals are cut to these, if its draws can leave its range.
+    bounds: tuple[float, float] = (-math.inf, math.inf)
 
     @property
     def sign(self) -> int:
@@ -90,6 +93,11 @@ def get_metric(key: str, classes: int) -> Metric:
     if key not in (metrics := metrics_for(classes)):
         raise InputError(unknown("metric", key, metrics))
     return metrics[key]
+
+
+def varied_classes(labels: Array) -> Array:
+    """Which classes have both positives and negatives, and so an AUC."""
+    return labels.any(axis=0) & ~labels.all(axis=0)
 
 
 def divide_or_draw(numerators: Array, denominators: Array, value: float, support: int, seed: int = 0) -> Array:

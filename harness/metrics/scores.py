@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 from typing import TypeAlias
 
 from harness.core.interface import Array
-from harness.metrics.registry import Metric, Samples, get_metric, metrics_for
+from harness.metrics.registry import Metric, Samples, get_metric, metrics_for, varied_classes
 from harness.records.trial import LabelledIds, Part, Trial
 from harness.tasks import get_track
 from harness.tasks.base import Track
@@ -40,7 +40,7 @@ def score_trial(trial: Trial, truth: dict[Part, LabelledIds], part: Part, only: 
     metrics = [only] if only else list(metrics_for(labels.shape[1]).values())
     scores = score(labels, probabilities, metrics)
     undefined = [metric for metric in metrics if metric.key not in scores]
-    if undefined and part == "validation" and (varied := labels.any(axis=0) & ~labels.all(axis=0)).any():
+    if undefined and part == "validation" and (varied := varied_classes(labels)).any():
         scores |= score(labels[:, varied], probabilities[:, varied], undefined)
     return scores
 

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from harness.core.interface import Array
 from harness.experiments.published import published_rows
 from harness.metrics.mlcm import confusion_matrix
-from harness.metrics.registry import THRESHOLD
+from harness.metrics.registry import THRESHOLD, varied_classes
 from harness.metrics.scores import metric_name, track_metric
 from harness.replication.claims import Claim
 from harness.report.rows import ScoredRow
@@ -44,7 +44,7 @@ def _roc_curves(scored: ScoredRow) -> Array:
     curves = defaultdict(list)
     for seed in scored.seeds:
         for fold, labels, probabilities in _predictions(seed):
-            for column in np.flatnonzero(labels.any(axis=0) & ~labels.all(axis=0)):
+            for column in np.flatnonzero(varied_classes(labels)):
                 rates = roc_points(labels[:, column], probabilities[:, column])
                 curves[fold, column].append(np.interp(FALSE_POSITIVE_RATES, *rates))
     return np.array([np.mean(by_seed, axis=0) for by_seed in curves.values()])

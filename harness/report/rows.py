@@ -11,7 +11,7 @@ from typing import Literal, get_args
 from harness.bundle import OUTSIDE, Result
 from harness.core.files import digest
 from harness.core.interface import Array, Value, Values
-from harness.metrics.bootstrap import Estimate, Interval, separated
+from harness.metrics.bootstrap import Estimate, Interval, class_estimates, separated
 from harness.metrics.scores import Scores, deviation, mean, track_metric
 from harness.records.trial import FULL_PRECISION, Part, Trial
 from harness.scoring.conflicts import agree
@@ -143,6 +143,18 @@ class ScoredRow:
             for trial in seed.result.evaluation:
                 by_fold[trial.spec.split].append(seed.estimate(metric, trial))
         return Estimate.mean([Estimate.mean(by_seed) for by_seed in by_fold.values()])
+
+    def class_estimates(self) -> dict[str, Estimate]:
+        """Each class's AUC, averaged over the seeds and then over the folds that have both its labels."""
+        found: dict[int, dict[str, list[Estimate]]] = defaultdict(lambda: defaultdict(list))
+        for seed in self.seeds:
+            for trial in seed.result.evaluation:
+                for column, estimate in class_estimates(*seed.arrays(trial), seed.weights(trial)).items():
+                    found[column][trial.spec.split].append(estimate)
+        return {
+            self.seeds[0].track.classes[column]: Estimate.mean([Estimate.mean(by_seed) for by_seed in by_fold.values()])
+            for column, by_fold in sorted(found.items())
+        }
 
 
 def track_rows(

@@ -115,14 +115,17 @@ class ScoredResult:
         part = self.track.scored
         return self.result.truth[trial.spec.split][part].array(), trial.predictions[part].array()
 
-    def estimate(self, metric: str, trial: Trial) -> Estimate:
-        """One fold's score with its resamples."""
+    def weights(self, trial: Trial) -> Array:
+        """How often each resample draws each sample of `arrays`."""
         track, split = self.track, trial.spec.split
         samples = self.result.truth[split][track.scored]
         is_fixed = samples == track.scored_samples.get(split)
-        weights = weights_of(track.name, split) if is_fixed else patient_weights(track.task, samples.patients)
-        draws = resampled(metric, *self.arrays(trial), weights)
-        return Estimate(self.scores(trial, self.track.scored)[metric], draws)
+        return weights_of(track.name, split) if is_fixed else patient_weights(track.task, samples.patients)
+
+    def estimate(self, metric: str, trial: Trial) -> Estimate:
+        """One fold's score with its resamples."""
+        draws = resampled(metric, *self.arrays(trial), self.weights(trial))
+        return Estimate(self.scores(trial, self.track.scored)[metric], draws, track_metric(self.track, metric).bounds)
 
     def misstated(self) -> dict[str, str]:
         """Describes each stated score that is not that of the predictions, by the metric's key."""

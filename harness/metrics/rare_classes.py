@@ -1,0 +1,88 @@
+"""Draws of the AUC that stay sound where a class rests on few patients.
+
+A plain resample loses a class with one positive 37% of the time, and never sees that positive vary. So here a resample
+moves each class's AUC by the first-order effect of the patients that it draws, which needs none of them to be present.
+That has DeLong's variance, which from n patients falls short by σ²/n², where σ² is the variance between positives.
+The rank of a random sample makes that up. It is the same sample for every model, so differences stay paired.
+
+The draws are centred on the value, so that they can be averaged over classes, folds and seeds. They may leave 0 to 1.
+"""
+
+import zlib
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from harness.core.interface import Array
+from harness.metrics.registry import Samples
+
+# A class is rare if fewer patients than this have it, or lack it. Above 19, published lung intervals would move.
+FEW_PATIENTS = 15
+# Added to σ², as a few positives can look alike by luck: the variance of an error anywhere between -1 and 1.
+_UNSEEN_VARIANCE = 1 / 3
+
+
+def has_rare_class(samples: Samples) -> bool:
+    return bool(_patients_behind(samples).min() < FEW_PATIENTS)
+
+
+def class_draws(samples: Samples) -> Array:
+    """Resamples × classes, each class by itself. All need both positives and negatives."""
+    parts = _Parts.of(samples)
+    spread = np.nan_to_num(parts.variances) + _UNSEEN_VARIANCE
+    return parts.areas + samples.total(parts.influence) + parts.noise * np.sqrt(spread)
+
+
+def macro_draws(samples: Samples) -> Array:
+    """The classes share what they show of σ², and the allowance for what they do not show."""
+    parts = _Parts.of(samples)
+    known = parts.variances[~np.isnan(parts.variances)]
+    spread = (known.sum() + _UNSEEN_VARIANCE) / max(len(known), 1)
+    return parts.areas.mean() + samples.total(parts.influence.mean(axis=1)) + parts.noise.mean(axis=1) * np.sqrt(spread)
+
+
+@dataclass(frozen=True)
+class _Parts:
+    # By class: its AUC, and σ², which is NaN if it rests on one patient.
+    areas: Array
+    variances: Array
+    # Samples × classes: how far one more draw of the sample moves the AUC.
+    influence: Array
+    # Resamples × classes, with mean 0 and, unless the predictions tie, variance 1/n².
+    noise: Array
+
+    @classmethod
+    def of(cls, samples: Samples) -> Self:
+        (count, classes), patients = samples.labels.shape, _patients_behind(samples)
+        areas, variances = np.empty(classes), np.full(classes, np.nan)
+        influence, ranks = np.empty((classes, count)), np.empty((classes, count))
+        for column, (labels, values) in enumerate(zip(samples.labels.T, samples.probabilities.T, strict=True)):
+            places = np.unique(values, return_inverse=True)[1]
+            ranks[column] = _share_below(places, np.ones(count, bool))
+            # The share of its pairs that each sample has in the right order.
+            won = np.where(labels, _share_below(places, ~labels), 1 - _share_below(places, labels))
+            areas[column], positives = won[labels].mean(), labels.sum()
+            influence[column] = (won - areas[column]) / np.where(labels, positives, count - positives)
+            if patients[column] > 1:
+                variances[column] = won[labels if 2 * positives <= count else ~labels].var(ddof=1)
+        # The seed is the same for all models on these samples, and differs between folds.
+        seed = zlib.crc32(samples.labels.tobytes() + samples.weights[:, 0].tobytes())
+        drawn = np.random.RandomState(seed).randint(count, size=(samples.weights.shape[1], classes))
+        return cls(areas, variances, influence.T, (ranks[np.arange(classes), drawn] - 0.5) * np.sqrt(12) / patients)
+
+
+def _share_below(places: Array, chosen: Array) -> Array:
+    """For each sample, the share of the chosen ones that lie below it. A tie counts half."""
+    counts = np.bincount(places, chosen)
+    return ((counts.cumsum() - counts / 2) / counts.sum())[places]
+
+
+def _patients_behind(samples: Samples) -> Array:
+    """By class, the patients who have it, or those who lack it if they are fewer."""
+    # A patient's samples are drawn together, and no two patients are drawn alike 64 times over.
+    start = np.ascontiguousarray(samples.weights[:, :64])
+    patients = np.unique(start.view(f"V{start[0].nbytes}").ravel(), return_inverse=True)[1]
+    return np.array(
+        [min(np.count_nonzero(np.bincount(patients, side)) for side in (has, ~has)) for has in samples.labels.T]
+    )
