@@ -28,12 +28,14 @@ class Point:
     value: float | None = None
     interval: Interval | None = None
     too_small: bool = False
+    # What its value is to be set against.
+    mark: float | None = None
 
 
 def forest_plot(points: Sequence[Point], axis: str, warning: str, reference: float | None = None) -> str:
     """Values between 0 and 1 with their intervals, and a dashed line at `reference`."""
-    ends = [end for point in points if point.value is not None for end in (point.value, *(point.interval or ()))]
-    first_tick = min(math.floor(10 * min(ends, default=0)), 8)
+    drawn = [value for point in points for value in (point.value, point.mark, reference, *(point.interval or ()))]
+    first_tick = min(math.floor(10 * min(value for value in drawn if value is not None)), 8)
     left = 2 * _MARGIN + CHARACTER_WIDTH * max(len(_short(point.name)) for point in points)
     drawing, top = _start(left + _PLOT + 2 * _MARGIN, _LINE * (len(points) + 2.5), warning)
     bottom = top + _LINE * len(points)
@@ -55,6 +57,8 @@ def forest_plot(points: Sequence[Point], axis: str, warning: str, reference: flo
         drawing.text(left - _MARGIN, y, _short(point.name), "end")
         drawing.line([(x(end), y) for end in point.interval or ()], colour, stroke_width=1.5)
         drawing.dot(x(point.value), y, colour, hollow=point.too_small)
+        if point.mark is not None:
+            drawing.line([(x(point.mark), y - 5), (x(point.mark), y + 5)], "black")
     return drawing.svg()
 
 

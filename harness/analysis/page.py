@@ -47,6 +47,8 @@ def _opening(report: Report, row: Row) -> Iterator[str]:
     yield f"Track {text(report.track)}: {rules(get_track(report.track))}"
     yield f"Every number is computed from stored predictions: {'; '.join([_extent(report), *remarks(row)])}."
     yield table([{"Measure": name, "Value": value} for name, value in _headlines(report).items()])
+    if "auc" in report.notes:
+        yield report.notes["auc"]
     yield f"Brackets hold 95% intervals. Those of an AUC are from {RESAMPLES:,} resamples of the patients."
     if report.diagnoses:
         yield f"**{DIAGNOSES}**: {ABOUT_DIAGNOSES}"
@@ -85,7 +87,7 @@ def _classes(report: Report, figures: Mapping[str, str]) -> Iterator[str]:
             for name, found in report.classes.items()
         ]
     )
-    yield from _figure(figures, "classes.svg", f"The dashed line is the mean. A hollow point is {_TOO_SMALL}.")
+    yield from _figure(figures, "classes.svg", f"A dashed line is the row's AUC. A hollow point is {_TOO_SMALL}.")
 
 
 def _subgroups(report: Report, figures: Mapping[str, str]) -> Iterator[str]:
@@ -93,12 +95,19 @@ def _subgroups(report: Report, figures: Mapping[str, str]) -> Iterator[str]:
     if not report.subgroups:
         yield text(report.notes["subgroups"])
         return
+    several = len(report.classes) > 1
     yield bullets(
         [
-            "A subgroup's AUC is the mean over the folds and classes in which it has both positives and negatives. "
-            "Where that leaves some out, set it against the AUC of **all samples** on the same ones.",
-            f"A subgroup is **{_TOO_SMALL}** if half or more of the classes are too small to judge within it. Classes "
-            "that are too small among all samples do not count.",
+            *["The folds' predictions are pooled, so that each subgroup has enough to compare."] * (report.folds > 1),
+            *["A subgroup's AUC is the mean over the classes that have positives and negatives in it."] * several,
+            "Set it against the AUC of **all samples**, which is computed in the same way"
+            + (", on the same classes." if several else "."),
+            f"A subgroup is **{_TOO_SMALL}** if "
+            + (
+                "half or more of the classes are so within it. Classes that are too small overall do not count."
+                if several
+                else f"fewer than {FEWEST_PATIENTS} of its patients have the class, or fewer lack it."
+            ),
             "Intervals are not corrected for the number of subgroups. A gap can come from the mix of cases in a "
             "subgroup, as well as from the model.",
         ]
@@ -106,7 +115,7 @@ def _subgroups(report: Report, figures: Mapping[str, str]) -> Iterator[str]:
     for kind, groups in report.subgroups.items():
         yield f"### {text(_title(kind))}"
         yield table([_subgroup_line(report, name, group) for name, group in groups.items()])
-    yield from _figure(figures, "subgroups.svg", f"The dashed line is the row's AUC. A hollow point is {_TOO_SMALL}.")
+    yield from _figure(figures, "subgroups.svg", f"The black mark is all samples. A hollow point is {_TOO_SMALL}.")
 
 
 def _subgroup_line(report: Report, name: str, group: Subgroup) -> Line:
@@ -117,7 +126,6 @@ def _subgroup_line(report: Report, name: str, group: Subgroup) -> Line:
         "AUC": _with_interval(group.auc, group.interval) or "–",
         "All samples": number(group.overall_auc),
         "Classes": f"{group.classes} of {len(report.classes)}" * (len(report.classes) > 1),
-        "Folds": f"{group.folds} of {report.folds}" * (report.folds > 1),
         "Notes": f"**{_TOO_SMALL}**" * group.too_small,
     }
 
@@ -202,13 +210,13 @@ def _figures(report: Report) -> Iterator[tuple[str, str]]:
     subgroups = []
     for kind, groups in report.subgroups.items():
         points = [
-            Point(f"{name} ({group.samples:,})", group.auc, group.interval, group.too_small)
+            Point(f"{name} ({group.samples:,})", group.auc, group.interval, group.too_small, group.overall_auc)
             for name, group in groups.items()
             if group.auc is not None
         ]
         subgroups += [Point(_title(kind)), *points] if points else []
     if subgroups:
-        yield "subgroups.svg", forest_plot(subgroups, "AUC by subgroup (samples)", warning, report.auc)
+        yield "subgroups.svg", forest_plot(subgroups, "AUC by subgroup (samples)", warning)
     if len(report.classes) == 1:
         return
     if aucs := [

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-import numpy as np
 import pandas as pd
 
 from harness.analysis.calibration import Calibration, calibration
 from harness.analysis.classes import ClassScore, class_scores
 from harness.analysis.mistakes import Mistake, worst_mistakes
-from harness.analysis.subgroups import Subgroup, SubgroupScorer
+from harness.analysis.subgroups import Subgroup, subgroup_scores
 from harness.analysis.thresholds import OperatingPoint, operating_point
 from harness.bundle import OUTSIDE
 from harness.core.errors import InputError
@@ -35,7 +34,7 @@ class Report:
         folds: How many folds it is scored on.
         samples: How many samples they score.
         patients: How many patients those are from.
-        auc: The mean AUC over classes, folds and seeds, as on the leaderboard. It is None if no class has one.
+        auc: The mean AUC over classes, folds and seeds, as on the leaderboard. It is None if a fold lacks a class.
         interval: Its 95% interval.
         auprc: The mean of the classes' average precision.
         classes: By name, each with `auc`, `interval`, `auprc`, `positives`, `prevalence` and `too_small`.
@@ -78,10 +77,11 @@ def analyse(scored: ScoredRow, specificity: float) -> Report:
     track, notes = first.track, {}
     if not (folds := by_fold(scored.seeds, track.scored).values()):
         raise InputError(f"{row.id} holds no {track.scored} predictions. Run it again.")
-    whole, scorer = pooled(folds), SubgroupScorer(track.task, folds)
-    overall, classes = scorer.score(np.ones(len(whole.ids), bool)), class_scores(scored, folds)
+    whole, classes = pooled(folds), class_scores(scored, folds)
+    if not (auc := scored.estimate("auc") if "auc" in row.metrics else None):
+        notes["auc"] = "The row has no overall AUC, because a fold has no positives or no negatives of some class."
     table, why_missing = _subgroup_table(first)
-    if not (subgroups := scorer.score_all(table)):
+    if not (subgroups := subgroup_scores(whole, table, track.task)):
         notes["subgroups"] = f"There are no subgroups, because {why_missing}"
     point, remark = _operating_point(scored, specificity)
     if remark:
@@ -93,10 +93,10 @@ def analyse(scored: ScoredRow, specificity: float) -> Report:
         caveats=row.caveats,
         seeds=row.seeds,
         folds=len(folds),
-        samples=overall.samples,
-        patients=overall.patients,
-        auc=overall.auc,
-        interval=overall.interval,
+        samples=len(whole.ids),
+        patients=len(set(whole.patients)),
+        auc=auc.value if auc else None,
+        interval=auc.interval if auc else None,
         auprc=fmean(auprcs) if auprcs else None,
         classes=classes,
         subgroups=subgroups,
@@ -125,9 +125,7 @@ def _operating_point(scored: ScoredRow, specificity: float) -> tuple[OperatingPo
     first = scored.seeds[0]
     validation, test = by_fold(scored.seeds, "validation"), by_fold(scored.seeds, "test")
     if test and validation.keys() == test.keys():
-        remark = (
-            "The row is scored on the validation part, which chooses the thresholds. So these are on the test part."
-        )
+        remark = "The row is scored on the validation part, which chooses the thresholds, so this is on the test part."
         point = operating_point(validation, test, first.track.classes, specificity)
         return point, remark if first.track.scored == "validation" else ""
     if not all("validation" in parts for fold, parts in first.result.truth.items() if fold in test):
