@@ -1,6 +1,7 @@
 """A report as a Markdown page with figures, and in short for a terminal."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 
 from harness.analysis.calibration import BINS
 from harness.analysis.classes import FEWEST_PATIENTS
@@ -11,19 +12,20 @@ from harness.core.errors import some
 from harness.metrics.bootstrap import RESAMPLES, Interval
 from harness.metrics.registry import THRESHOLD
 from harness.report.markdown import Line, bullets, number, page, span, table, text
-from harness.report.rows import Row
+from harness.report.rows import Row, ScoredRow
 from harness.report.track_page import ABOUT_DIAGNOSES, DIAGNOSES, heading, on_diagnoses, remarks, rules
-from harness.tasks import get_track
+from harness.tasks.base import Track
 
 PAGE = "report.md"
 _TOO_SMALL = "too small to judge"
 
 
-def report_files(report: Report, row: Row) -> dict[str, str]:
+def report_files(report: Report, scored: ScoredRow) -> dict[str, str]:
     """The figures and then the page, by file name."""
     figures = dict(_figures(report))
-    sections = (_classes, _subgroups, _calibration, _operating_point, _mistakes)
-    blocks = [*_opening(report, row), *(block for section in sections for block in section(report, figures))]
+    track, sections = scored.seeds[0].track, (_classes, _subgroups, _calibration, _operating_point)
+    body = (block for section in sections for block in section(report, figures))
+    blocks = chain(_opening(report, scored.row, track), body, _mistakes(report, track))
     return figures | {PAGE: page(blocks)}
 
 
@@ -40,11 +42,11 @@ def summary(report: Report) -> str:
     return "\n".join([*lines, *report.notes.values(), *([f"Report: {report.page}"] if report.page else [])])
 
 
-def _opening(report: Report, row: Row) -> Iterator[str]:
+def _opening(report: Report, row: Row, track: Track) -> Iterator[str]:
     yield from heading(f"Report on {text(report.id)}", [row])
     if report.caveats:
         yield f"**{text(_warning(report))}.**"
-    yield f"Track {text(report.track)}: {rules(get_track(report.track))}"
+    yield f"Track {text(report.track)}: {rules(track)}"
     yield f"Every number is computed from stored predictions: {'; '.join([_extent(report), *remarks(row)])}."
     yield table([{"Measure": name, "Value": value} for name, value in _headlines(report).items()])
     if "auc" in report.notes:
@@ -184,20 +186,19 @@ def _operating_point(report: Report, figures: Mapping[str, str]) -> Iterator[str
     yield from _figure(figures, "sensitivity.svg", f"The dashed line is the mean. A hollow point is {_TOO_SMALL}.")
 
 
-def _mistakes(report: Report, _: Mapping[str, str]) -> Iterator[str]:
+def _mistakes(report: Report, track: Track) -> Iterator[str]:
     yield "## Worst mistakes"
     yield (
         f"The samples that are furthest on the wrong side of {THRESHOLD}, by the mean probability of the seeds. "
         "The label can be what is wrong."
     )
-    neither = get_track(report.track).negative_class or "none"
     for kind, mistakes in report.mistakes.items():
         lines = [
             {
                 "Id": text(mistake.id),
                 "Class": text(mistake.label),
                 "Probability": number(mistake.probability, ".4g"),
-                "True labels": text(", ".join(mistake.true_labels) or neither),
+                "True labels": text(", ".join(mistake.true_labels) or track.negative_class or "none"),
             }
             for mistake in mistakes
         ]

@@ -111,13 +111,11 @@ def analyse(scored: ScoredRow, specificity: float) -> Report:
 def _subgroup_table(scored: ScoredResult) -> tuple[pd.DataFrame, str]:
     """With the reason to give if it knows nothing of the row's samples."""
     task, data = get_task(scored.track.task), scored.result.data
-    unknown = "the data set gives no sex, age, recording device or size for these samples."
-    if not task.sample_table:
-        return pd.DataFrame(), unknown
     if scored.experiment.synthetic and not is_cached_synthetic(task, data):
         # Made-up samples can have the ids of real ones, so the committed table must not stand in.
         return pd.DataFrame(), "the synthetic data of this row is not in this machine's cache. Run its matrix here."
-    return task.subgroups(sample_table_of(task, data)), unknown
+    table = task.subgroups(sample_table_of(task, data))
+    return table, "the data set gives no sex, age, recording device or size for these samples."
 
 
 def _operating_point(scored: ScoredRow, specificity: float) -> tuple[OperatingPoint | None, str]:

@@ -48,6 +48,6 @@ def make_report(
     require_folders(folder.parent, folder)
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
-        files = {name: content.encode() for name, content in report_files(report, scored.row).items()}
+        files = {name: content.encode() for name, content in report_files(report, scored).items()}
         replace_pages(GeneratedFiles(folder), files, kept=())
     return replace(report, page=folder / PAGE)

@@ -27,7 +27,10 @@ class Predictions:
 
     def count_patients(self, marked: Array) -> Array:
         """For each class, how many patients have a sample that is marked. `marked` is samples × classes."""
-        return pd.DataFrame(marked).groupby(self.patients, sort=False).any().to_numpy().sum(axis=0)
+        patients, (rows, columns) = pd.factorize(self.patients)[0], np.nonzero(marked)
+        found = np.zeros(marked.shape, bool)
+        found[patients[rows], columns] = True
+        return np.count_nonzero(found, axis=0)
 
 
 def by_fold(seeds: Sequence[ScoredResult], part: Part) -> dict[str, Predictions]:
@@ -41,7 +44,8 @@ def by_fold(seeds: Sequence[ScoredResult], part: Part) -> dict[str, Predictions]
     for name, truth in truths.items():
         if truth and all(stored[name]):
             probabilities = np.array([values.array() for values in stored[name] if values], float)
-            folds[name] = Predictions(np.array(truth.ids), np.array(truth.patients), truth.array(), probabilities)
+            ids, patients = np.array(truth.ids, object), np.array(truth.patients, object)
+            folds[name] = Predictions(ids, patients, truth.array(), probabilities)
     return folds
 
 

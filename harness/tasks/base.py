@@ -112,7 +112,7 @@ class Task(ABC):
     fingerprint: str
     # Of parts of it that stored trials, results, models and packs name. The whole data set stands in for each.
     part_fingerprints: tuple[str, ...] = ()
-    # The file, beside the folds, that has a line for each sample's id. It is needed only for the next two.
+    # The file, beside the folds, that has a line for each sample's id. Subgroups and the next two need it.
     sample_table: str = ""
     # Its columns that an entry may declare under `uses`.
     usable: tuple[str, ...] = ()
@@ -211,6 +211,8 @@ class Task(ABC):
 
     def read_sample_table(self, folder: Path = FOLDS) -> pd.DataFrame:
         """That of the real data, or else of the synthetic data whose folds are in `folder`. It needs no data."""
+        if not self.sample_table:
+            return pd.DataFrame()
         return pd.read_csv(folder / self.sample_table, dtype={"id": str, "patient": str}, index_col="id")
 
     def meta_for_entry(self, table: pd.DataFrame) -> pd.DataFrame:
