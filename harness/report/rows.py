@@ -11,10 +11,11 @@ from typing import Literal, get_args
 from harness.bundle import OUTSIDE, Result
 from harness.core.files import digest
 from harness.core.interface import Array, Value, Values
-from harness.metrics.bootstrap import Estimate, Interval, separated
+from harness.metrics.bootstrap import Estimate, Interval, class_estimates, separated
 from harness.metrics.scores import Scores, deviation, mean, track_metric
 from harness.records.trial import FULL_PRECISION, Part, Trial
 from harness.scoring.conflicts import agree
+from harness.scoring.diagnoses import DiagnosisScore, diagnosis_score
 from harness.scoring.repeats import Repeat, repeats_in
 from harness.scoring.results import ALTERED_FOLDS, IN_CONFLICT, MISSTATED, ScoredResult
 from harness.submissions.verifications import STATUSES, Status, Verification
@@ -115,6 +116,8 @@ class Row:
     rank: int | None = None
     groups: list[str] = field(default_factory=list)
     over_baseline: Difference | None = None
+    # Where the task's labels are ratings, and some of the patients have a confirmed diagnosis.
+    diagnoses: DiagnosisScore | None = None
 
     @property
     def name(self) -> str:
@@ -147,14 +150,29 @@ class ScoredRow:
                 by_fold[trial.spec.split].append(seed.estimate(metric, trial))
         return Estimate.mean([Estimate.mean(by_seed) for by_seed in by_fold.values()])
 
+    def class_estimates(self) -> dict[str, Estimate]:
+        """Each class's AUC, averaged over the seeds and then over the folds that have both its labels."""
+        found: dict[int, dict[str, list[Estimate]]] = defaultdict(lambda: defaultdict(list))
+        for seed in self.seeds:
+            for trial in seed.result.evaluation:
+                for column, estimate in class_estimates(*seed.arrays(trial), seed.weights(trial)).items():
+                    found[column][trial.spec.split].append(estimate)
+        return {
+            self.seeds[0].track.classes[column]: Estimate.mean([Estimate.mean(by_seed) for by_seed in by_fold.values()])
+            for column, by_fold in sorted(found.items())
+        }
+
 
 def track_rows(
     track: Track, results: Sequence[ScoredResult], verifications: Mapping[str, Verification]
 ) -> list[ScoredRow]:
-    """The rows of `scored_rows`, with their intervals, ranks, groups and leads."""
+    """The rows of `scored_rows`, with their intervals, ranks, groups, leads and scores on diagnoses."""
     found = scored_rows(track, results, verifications)
+    comparable = [scored for scored in found if scored.is_comparable]
     for division in DIVISIONS:
-        _compare(track, [scored for scored in found if scored.is_comparable], division)
+        _compare(track, comparable, division)
+    for scored in comparable:
+        scored.row.diagnoses = diagnosis_score(scored.seeds)
     return found
 
 
