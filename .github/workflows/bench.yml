@@ -80,6 +80,7 @@ jobs:
         id: run
         env:
           HARNESS_OFFLINE: "1"
+          HARNESS_PUBLIC: "1" # its log and its results are published, so it must read no private data set
         run: |
           [[ $CHECK == true && $MATRIX == paper ]] && check=--check || check=
           exec make bench DOCKER_FLAGS="--network=none --name=$CONTAINER" \

@@ -16,7 +16,7 @@ app = typer.Typer()
 
 @app.command()
 def score(
-    track: Annotated[str, Argument(help="lung, ecg, lung-thesis or ecg-paper.")],
+    track: Annotated[str, Argument(help="Such as lung or ecg, or the folder of your own data set.")],
     predictions: Annotated[Path, Argument(help="A CSV with the columns id and one probability a class.")],
     bundle: Annotated[Path | None, Option(help="Also write a result into this folder.", file_okay=False)] = None,
     name: Annotated[str | None, Option(help="The result's name on a leaderboard.")] = None,

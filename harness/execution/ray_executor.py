@@ -201,7 +201,11 @@ class _Link:
                         self._send_file(path_of(weights))
                         self.do("seal_weights", weights)
                 self._entries[source] = self.do("put_entry", source, files)
-            if prepared not in self._data and self.do("wants", prepared):
+            if prepared.home and prepared not in self._data and not self.do("has", prepared):
+                raise CallFailedError(
+                    "A data set of your own is never sent to a node. Mount its folder there under the same path."
+                )
+            if not prepared.home and prepared not in self._data and self.do("wants", prepared):
                 log.info("Sending the %s data to node %s.", prepared.task, self.name)
                 for path in filter(Path.is_file, prepared.folder.iterdir()):
                     self._send_file(path)

@@ -39,6 +39,9 @@ class Node:
             write_atomically(folder / name, content)
         return folder
 
+    def has(self, prepared: Prepared) -> bool:
+        return prepared.exists
+
     def wants(self, prepared: Prepared) -> bool:
         """If so, `put_data` and `seal_data` must follow."""
         self._draft = self._receiving.enter_context(draft_folder(prepared.folder.parent))

@@ -31,6 +31,7 @@ from harness.report.halving import halving_section
 from harness.report.leaderboard import Leaderboard, make_leaderboard, trials_csv
 from harness.report.markdown import page
 from harness.report.partials import keep_partials, not_finished, partials_in
+from harness.report.privacy import keeping_own_data_private
 from harness.report.track_page import opening, track_page
 from harness.report.transfers_page import transfers_section
 from harness.scoring.merging import is_copy, merge
@@ -111,7 +112,9 @@ def publish(bundles: Sequence[Path], folder: Path, against: Reference | None = N
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
         kept = results_in(store)
-        added += completed(partials := partials_in(store, bundles))
+        partials = partials_in(store, bundles)
+        added, partials = keeping_own_data_private(folder, kept.values(), added, partials)
+        added += completed(partials)
         results = merge(kept, added)
         partials = still_needed(partials, results.values())
         changed = {name: result for name, result in results.items() if result != kept.get(name)}

@@ -51,7 +51,8 @@ def _measure(studies: list[Study], context: RunContext) -> None:
     alike: dict[object, list[Study]] = defaultdict(list)
     for study in studies:
         alike[study.entry.source, timed_with(study)].append(study)
-    logs, engine = cache_folder() / "paces", context.engine
+    own = (get_task(track_of(study.experiment).task).cache for study in studies if study.experiment.dataset)
+    logs, engine = next(own, cache_folder()) / "paces", context.engine
     with closing(LocalExecutor(engine, logs)) as executor:
         scheduler, to_start = Scheduler(executor, engine, logs), _seconds_to_start(executor, engine, logs)
         for group in alike.values():

@@ -48,10 +48,12 @@ def new_entry(name: str, task_name: str, kind: str, home: Path) -> tuple[Path, P
     folder, matrix = home / "entries" / name, home / f"{name}.yaml"
     if taken := next((path for path in (folder, matrix) if os.path.lexists(path)), None):
         raise InputError(f"{taken} exists already. Choose another name, or another folder with --in.")
-    track = main_track(task.name)
-    write_atomically(folder / "model.py", (BENCHMARKS / "templates" / f"{task.name}_{kind}.py").read_bytes())
+    if not (template := BENCHMARKS / "templates" / f"{task.kind}_{kind}.py").is_file():
+        raise InputError(f"There is no template for task {task.kind}. Copy an entry from the package that adds it.")
+    track = main_track(task.kind)
+    write_atomically(folder / "model.py", template.read_bytes())
     # Quoted, or a name such as 1.0 would be read as a number.
-    words = {"name": json.dumps(name), "task": task.name, "track": track.name, "baseline": track.baseline}
+    words = {"name": json.dumps(name), "task": task.kind, "track": track.name, "baseline": track.baseline}
     write_atomically(folder / "entry.yaml", _CARD.format(**words))
     write_atomically(matrix, _MATRIX.format(**words))
     return folder, matrix

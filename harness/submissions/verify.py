@@ -10,7 +10,6 @@ from pathlib import Path
 from harness.bundle import OUTSIDE, Result
 from harness.core.entries import entry_folders, load_entry
 from harness.core.errors import InputError
-from harness.core.files import cache_folder
 from harness.data.splits import SearchFold, splits_by_name
 from harness.data.weights import fetch_weights
 from harness.execution.scheduler import train_uncached
@@ -23,6 +22,8 @@ from harness.scoring.repeats import Repeat, join_repeats, repeats_in
 from harness.scoring.results import ScoredResult, require_track_classes
 from harness.scoring.validity import MISDECLARED, check_results
 from harness.submissions.verifications import Status, Verification
+from harness.tasks import find_track, get_task
+from harness.tasks.own.description import DATASET_FILE
 from harness.training.engines import NO_GPU, choose_engine
 from harness.training.job import Job
 
@@ -58,6 +59,8 @@ class Verifier:
 
     def __init__(self, retrain: bool, home: Path, data: Path | None) -> None:
         self.retrain, self.home = retrain, home
+        # Results on a user's own data set carry its labels and folds. Given its folder, they must be those there.
+        self._own = find_track(data) if data and (data / DATASET_FILE).is_file() else None
         self._data_of = {synthetic: track_opener(synthetic, data, may_read=True) for synthetic in (False, True)}
 
     def verify(self, paths: Sequence[Path], order: Sequence[str] = ()) -> list[VerifyReport]:
@@ -88,6 +91,8 @@ class Verifier:
         report = VerifyReport(scored.file, seal=scored.result.seal, value=scored.value, problems=list(scored.problems))
         if scored.search_folds is None:
             report.problems = ["It was made on partial or altered data, not on the reference data set."]
+        elif self._own and scored.experiment.dataset not in ("", self._own.version):
+            report.problems = [f"It was made on other records, labels or folds than {self._own.name} has now."]
         elif self.retrain and scored.experiment.entry_source == OUTSIDE:
             log.info("%s was trained outside the harness, so it cannot be trained again.", scored.experiment.id)
         elif self.retrain and (origin := scored.experiment.origin):
@@ -113,10 +118,12 @@ class Verifier:
             fetch_weights(entry.name, entry.card)
         except InputError as error:  # The other results may need no download.
             return [str(error)]
+        if experiment.dataset and not self._own:
+            return ["It cannot be trained again without its records. Give --data that data set's folder."]
         if self._data_of[experiment.synthetic](scored.track).fingerprint != scored.result.data:
             return ["It cannot be trained again on the data here. Give --data the whole data set."]
         log.info("Training %s again, with seed %d.", experiment.id, experiment.seed)
-        engine, logs = choose_engine(None, None, None).like(winners), cache_folder() / "verify"
+        engine, logs = choose_engine(None, None, None).like(winners), get_task(scored.track.task).cache / "verify"
         source, report.attempted = {"entry_source": entry.source}, True
         with closing(Workers(NO_GPU)) as workers:
             profile = profile_entry(experiment.model_copy(update=source), entry, workers.call, engine)

@@ -13,7 +13,7 @@ import pandas as pd
 
 from harness.core.declarations import NOTHING_DECLARED, Declarations
 from harness.core.errors import InputError, unknown
-from harness.core.files import BENCHMARKS
+from harness.core.files import BENCHMARKS, cache_folder
 from harness.core.interface import Array, Inputs, TaskInfo, Value, Values
 from harness.data.outside import Findings, GivenMeta, Sample
 from harness.data.prepared import Prepared
@@ -136,6 +136,11 @@ class Task(ABC):
     def kind(self) -> str:
         """What entries list under `tasks` to run on it. Data sets of one kind give a model the same inputs."""
         return self.name
+
+    @property
+    def cache(self) -> Path:
+        """The folder for whatever is made of its samples, such as a worker's log."""
+        return cache_folder()
 
     def is_reference(self, prepared: Prepared) -> bool:
         """Whether results on it are comparable."""

@@ -22,6 +22,10 @@ log = logging.getLogger(__name__)
 
 def open_folder(folder: Path) -> Track:
     """The quick checks come first, and folds are kept only once every check has passed."""
+    if os.environ.get("HARNESS_PUBLIC"):
+        raise InputError(
+            "HARNESS_PUBLIC says that this run's logs and results are published, so it reads no data of your own."
+        )
     about = read_document(folder / DATASET_FILE, Description)
     task, path = get_task(about.task), folder / about.labels.replace("\\", "/")
     if not path.is_file():

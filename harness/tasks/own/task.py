@@ -25,7 +25,7 @@ class OwnTask(Task):
 
     def __init__(self, name: str, dataset: Dataset, cache: Path | None) -> None:
         """`cache` holds its prepared arrays. It is None for a data set that only results have told of."""
-        self.name, self.fingerprint, self.cache, self._like = name, dataset.data, cache, get_task(dataset.kind)
+        self.name, self.fingerprint, self._cache, self._like = name, dataset.data, cache, get_task(dataset.kind)
         self.axes, self.usable = dict(self._like.axes), self._like.usable
         columns = {"patient": dataset.samples.patients, **dataset.meta}
         self._table = pd.DataFrame(columns, pd.Index(dataset.samples.ids, dtype=str, name="id"))
@@ -34,9 +34,13 @@ class OwnTask(Task):
     def kind(self) -> str:
         return self._like.kind
 
+    @property
+    def cache(self) -> Path:
+        if self._cache is None:
+            raise InputError("Results do not hold a data set's records. Give the path of its folder.")
+        return self._cache
+
     def prepared(self, fingerprint: str) -> Prepared:
-        if self.cache is None:
-            raise InputError("This needs the records of a data set of your own. Give --data its folder.")
         return Prepared(self.kind, fingerprint, self.cache)
 
     def read_sample_table(self, folder: Path = FOLDS) -> pd.DataFrame:
