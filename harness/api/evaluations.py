@@ -1,6 +1,7 @@
 """Scoring a kept model on a track, without training."""
 
 import logging
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,19 +9,18 @@ from harness.api.calls import PathLike, as_path, data_folder, user_call
 from harness.api.models import load_model, warn_of_remarks
 from harness.api.rows import open_results, rows_of
 from harness.bundle import result_files, stated_experiment
-from harness.core.errors import InputError, some
+from harness.core.errors import some
 from harness.core.generated import require_folders
 from harness.data.outside import Findings
-from harness.experiments.data import open_track
 from harness.metrics.registry import get_metric
-from harness.prediction.evaluation import evaluate_model
+from harness.prediction.evaluation import Evaluator
 from harness.records.model import Model
 from harness.report.markdown import span
 from harness.report.transfers import Transfer, transfer_of
 from harness.scoring.validity import check_results
 from harness.submissions.outside import add_to_bundle
-from harness.tasks import find_track, get_task
-from harness.tasks.transfer import for_kept_model, homonyms, shared_classes
+from harness.tasks import find_track
+from harness.tasks.transfer import homonyms
 
 _ELSEWHERE = Path("runs/evaluate/bundle")
 
@@ -51,7 +51,6 @@ class Evaluation(Transfer):
 
     track: str
     metrics: dict[str, float]
-    samples: int
     seeds: list[int]
     caveats: list[str]
     notes: dict[str, list[str]]
@@ -89,6 +88,7 @@ def evaluate(
     *,
     data: PathLike | None = None,
     bundle: PathLike | None = None,
+    test_part: bool = False,
     synthetic: bool = False,
     backend: str | None = None,
     device: str | None = None,
@@ -99,7 +99,9 @@ def evaluate(
         model: As the `path` of `load_model`.
         track: A track's name, such as "ecg-chapman", or the folder of your own data set.
         data: As for `load`. The track's data is prepared on first use, and downloaded if it is absent.
-        bundle: The folder for its results. By default the bundle of the model's run, or else runs/evaluate/bundle.
+        bundle: The folder for its results. By default the bundle of the model's run, but runs/evaluate/bundle for a
+            model that was copied out of its run, and for a data set of yours that it was not trained on.
+        test_part: If your data set's labels file sets a test part apart, score only that, in place of all samples.
         synthetic: Score it on the track's made-up samples, which needs no data.
         backend: As for `load_model`.
         device: As for `load_model`.
@@ -116,18 +118,16 @@ def evaluate(
         <Evaluation of ecg/prior on ecg-subdiagnostic: AUC 0.5000>
     """
     with user_call(), load_model(model, backend=backend, device=device) as kept:
-        ensemble, chosen, findings = kept._ensemble, find_track(track), Findings()
-        record, kind = ensemble.model, get_task(chosen.task).kind
-        if ensemble.task.kind != kind:
-            raise InputError(f"{kept.id} is for {ensemble.task.kind}, but {chosen.name} is a track of {kind} data.")
-        scored_on = for_kept_model(chosen, shared_classes(record.track, record.classes, chosen))
+        record, chosen, findings = kept._ensemble.model, find_track(track), Findings()
+        evaluator = Evaluator(kept._ensemble, chosen, data_folder(data), synthetic, test_part)
         if others := homonyms(record.track, record.classes, chosen):
             log.warning("Left out, as it means something else on track %s: %s.", chosen.name, some(others))
         of_run = _bundle_of_run(kept.folder, record)
-        folder = as_path(bundle) if bundle else of_run or _ELSEWHERE
-        require_folders(folder)
-        opened = open_track(scored_on, synthetic, data_folder(data), may_read=True)
-        results = evaluate_model(ensemble, scored_on, opened, synthetic, findings)
+        # The model's run may be passed on, and must not take the ids of a user's other data along.
+        is_private = chosen.version and chosen.name != record.track
+        usual = of_run if of_run and not is_private and os.access(of_run, os.W_OK) else _ELSEWHERE
+        require_folders(folder := as_path(bundle or usual))
+        results = evaluator.results(findings)
         warn_of_remarks(findings)
         paths = [add_to_bundle(folder, result) for result in results]
         [scored] = rows_of(check_results({result.file_name: result for result in results}, {}), {})
@@ -136,7 +136,6 @@ def evaluate(
             **vars(transfer_of(scored, home)),
             track=row.track,
             metrics=row.metrics,
-            samples=sum(len(truth[chosen.scored].ids) for truth in results[0].truth.values()),
             seeds=row.seeds,
             caveats=row.caveats,
             notes=findings.notes,

@@ -10,8 +10,8 @@ import pandas as pd
 from harness.api.calls import PathLike, as_path, user_call
 from harness.core.entries import EntryCard
 from harness.core.errors import InputError
-from harness.metrics.scores import metric_name
-from harness.scoring.predictions_file import read_predictions, scores_of
+from harness.metrics.registry import get_metric
+from harness.scoring.predictions_file import on_given_classes, read_predictions, scores_of
 from harness.submissions.outside import add_to_bundle, outside_result
 from harness.submissions.scaffold import require_new_name
 from harness.tasks import find_track, get_task, get_track
@@ -24,6 +24,7 @@ class Score:
 
     Attributes:
         track: The track's name.
+        classes: Those that were scored. On a test-only track, these are the ones that the predictions have.
         metrics: Each metric's mean over the folds, by its key, such as "auc".
         deviation: Its sample standard deviation between the folds, where there are several.
         folds: The metrics of each fold, by the fold's name.
@@ -39,6 +40,7 @@ class Score:
     """
 
     track: str
+    classes: list[str]
     metrics: dict[str, float]
     deviation: dict[str, float]
     folds: dict[str, dict[str, float]]
@@ -47,12 +49,12 @@ class Score:
 
     def __repr__(self) -> str:
         metric = get_track(self.track).metric
-        return f"<Score on {self.track}: {metric_name(self.track, metric)} {self.metrics[metric]:.4f}>"
+        return f"<Score on {self.track}: {get_metric(metric, len(self.classes)).name} {self.metrics[metric]:.4f}>"
 
     def __str__(self) -> str:
         spreads = {metric: f" ± {value:.4f}" for metric, value in self.deviation.items()}
         lines = [
-            f"{metric_name(self.track, metric):<27}{value:.4f}{spreads.get(metric, '')}"
+            f"{get_metric(metric, len(self.classes)).name:<27}{value:.4f}{spreads.get(metric, '')}"
             for metric, value in self.metrics.items()
         ]
         return "\n".join([*lines, f"Result: {self.result}"] if self.result else lines)
@@ -114,8 +116,11 @@ def score(
         chosen = find_track(track)
         if synthetic:
             chosen = replace(chosen, folds_folder=prepare_synthetic(get_task(chosen.task))[1])
-        seeds = read_predictions(chosen, predictions if isinstance(predictions, pd.DataFrame) else as_path(predictions))
-        scores = scores_of(chosen, seeds)
+        given, classes = predictions if isinstance(predictions, pd.DataFrame) else as_path(predictions), chosen.classes
+        if chosen.test_only and bundle is None:
+            chosen = on_given_classes(chosen, given)
+        seeds = read_predictions(chosen, given)
+        scores = scores_of(chosen, seeds, left_out=[name for name in classes if name not in chosen.classes])
         if bundle is None or name is None:
             return Score(**scores)
         require_new_name(name)

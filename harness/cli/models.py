@@ -50,8 +50,15 @@ def evaluate(
     data: Data = None,
     bundle: Annotated[
         Path | None,
-        Option(help="The folder for its results.", show_default="that of the model's run", file_okay=False),
+        Option(
+            help="The folder for its results.",
+            show_default="the run's bundle, or runs/evaluate/bundle",
+            file_okay=False,
+        ),
     ] = None,
+    test_part: Annotated[
+        bool, Option("--test-part", help="Score only the samples that your labels file sets apart for the test.")
+    ] = False,
     synthetic: Annotated[bool, Option("--synthetic", help="Use the track's made-up samples.")] = False,
     backend: Backend = None,
     device: Device = "auto",
@@ -61,6 +68,6 @@ def evaluate(
     from harness.api import evaluations
 
     found = evaluations.evaluate(
-        model, track, data=data, bundle=bundle, synthetic=synthetic, backend=backend, device=device
+        model, track, data=data, bundle=bundle, test_part=test_part, synthetic=synthetic, backend=backend, device=device
     )
     show(asdict(found) | {"results": list(map(str, found.results))}, str(found), as_json)

@@ -77,6 +77,12 @@ class SearchFold:
     evaluation: list[Split]
 
 
+def all_tested(folds: pd.DataFrame, classes: tuple[str, ...]) -> list[SearchFold]:
+    """One split, in which every sample is a test sample."""
+    split = Split.of("all", folds, classes, {"test": pd.Series(True, folds.index)})
+    return [SearchFold(split, [split])]
+
+
 def splits_by_name(search_folds: Sequence[SearchFold]) -> dict[str, Split]:
     return {split.name: split for fold in search_folds for split in (fold.search, *fold.evaluation)}
 

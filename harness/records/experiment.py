@@ -69,6 +69,8 @@ class Origin(Record):
     # Those of its members.
     folds: list[str]
     classes: tuple[str, ...]
+    # Whether it is also scored on the samples that train and validate the track's own models.
+    every_sample: bool
 
 
 class Experiment(Identified):

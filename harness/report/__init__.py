@@ -85,9 +85,9 @@ def write_leaderboard(
                 track_page(track, rows, of_track), halving_section(scored_rows[track.name])
             )
         if evaluated := board.evaluated_on(track.name):
-            start = pages.get(f"{track.name}.md") or opening(track, evaluated)
-            section = transfers_section(evaluated, board.transfers, by_class=True)
-            pages[f"{track.name}.md"] = chain(start, ["## Models from other tracks"], section)
+            start = pages.get(f"{track.name}.md") or opening(track, [row for row, _ in evaluated])
+            section = transfers_section(evaluated, by_class=True)
+            pages[f"{track.name}.md"] = chain(start, ["## Evaluated models"], section)
 
     progress = {"unfinished": list(map(asdict, unfinished))} if unfinished else {}
     summary = json.dumps(asdict(board) | progress, indent=1) + "\n"

@@ -59,7 +59,7 @@ def front_page(board: Leaderboard, unfinished: Sequence[Unfinished]) -> Iterator
             yield f"[{rest} metrics, costs and figures, with a key to the columns]({track.name}.md)."
         if evaluated := board.evaluated_on(track.name):
             yield from [] if rows else (f"## Track `{track.name}`", rules(track))
-            yield from transfers_section(evaluated, board.transfers)
+            yield from transfers_section(evaluated)
             yield f"[The AUC of each class, here and at home]({track.name}.md)."
     if unfinished:
         yield "## Not finished"

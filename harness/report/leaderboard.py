@@ -54,15 +54,16 @@ class Leaderboard:
     conflicts: list[Conflict]
     # By track.
     reproductions: dict[str, Reproduction]
-    # One for each row that has a `model`.
+    # One for each row that has a `model`, in their order.
     transfers: list[Transfer]
 
     def rows_on(self, track: str) -> list[Row]:
         """Without those of kept models, which `evaluated_on` gives."""
         return [row for row in self.rows if row.track == track and not row.model]
 
-    def evaluated_on(self, track: str) -> list[Row]:
-        return [row for row in self.rows if row.track == track and row.model]
+    def evaluated_on(self, track: str) -> list[tuple[Row, Transfer]]:
+        pairs = zip((row for row in self.rows if row.model), self.transfers, strict=True)
+        return [(row, transfer) for row, transfer in pairs if row.track == track]
 
     def claims_on(self, track: str) -> list[Claim]:
         return [claim for claim in self.claims if claim.track == track]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from harness.metrics.bootstrap import Estimate, Interval
 from harness.metrics.scores import mean
 from harness.records.model import trial_name
-from harness.report.rows import Row, ScoredRow
+from harness.report.rows import ScoredRow
 from harness.scoring.results import ScoredResult
 
 
@@ -19,6 +19,7 @@ class Transfer:
     model: str
     metric: str
     classes: list[str]
+    samples: int
     value: float | None
     home: float | None
     # `value` less `home`.
@@ -31,13 +32,10 @@ class Transfer:
     # Those of the model's own results that its row does not have.
     home_caveats: list[str]
 
-    def is_of(self, row: Row) -> bool:
-        return (row.id, row.classes, row.value) == (self.id, self.classes, self.value)
-
 
 def transfer_of(scored: ScoredRow, results: Sequence[ScoredResult]) -> Transfer:
     """The model's own trials are looked for among `results`, which may be repeats."""
-    row, origin = scored.row, scored.seeds[0].experiment.origin
+    row, track, origin = scored.row, scored.seeds[0].track, scored.seeds[0].experiment.origin
     assert origin
     away = [seed.scored_on([trial]) for seed in scored.seeds for trial in seed.result.evaluation]
     home = _own_trials(scored, origin.id, results)
@@ -58,6 +56,7 @@ def transfer_of(scored: ScoredRow, results: Sequence[ScoredResult]) -> Transfer:
         model=origin.id,
         metric=row.metric,
         classes=list(origin.classes),
+        samples=sum(len(truth[track.scored].ids) for truth in scored.seeds[0].result.truth.values()),
         value=row.value,
         home=before,
         difference=None if before is None or row.value is None else round(row.value - before, 9),
@@ -73,7 +72,7 @@ def _own_trials(scored: ScoredRow, model: str, results: Sequence[ScoredResult]) 
     stored = {
         trial_name(trial): own.scored_on([trial])
         for own in results
-        if own.experiment.id.split("/")[:2] == model.split("/")[:2] and not own.experiment.origin
+        if own.result.experiment.id.split("/")[:2] == model.split("/")[:2] and not own.experiment.origin
         for trial in own.result.evaluation
     }
     names = [name for seed in scored.seeds for name in seed.result.members]

@@ -10,20 +10,21 @@ from harness.report.track_page import declared
 from harness.report.transfers import Transfer
 
 _ABOUT = (
-    "These models were trained elsewhere. Each is scored on the classes that it shares with this track, both here and "
-    "on the test part of its own track, with 95% intervals. Only rows of one table can be compared, and none is ranked."
+    "These are kept models, which were only evaluated here. Each is scored on the classes that it shares with this "
+    "track, both here and on the track that it was trained on, with 95% intervals. Only rows of one table can be "
+    "compared, and none is ranked."
 )
 
 
-def transfers_section(rows: Sequence[Row], transfers: Sequence[Transfer], by_class: bool = False) -> Iterator[str]:
-    """A table for each set of classes, the largest set first."""
-    tables: dict[tuple[str, ...], list[tuple[Row, Transfer]]] = defaultdict(list)
-    for row in sorted(rows, key=lambda row: -len(row.classes)):
-        tables[tuple(row.classes)].append((row, next(found for found in transfers if found.is_of(row))))
-    if tables:
-        yield _ABOUT
-    for classes, pairs in tables.items():
-        yield f"On {f'{len(classes)} classes' if classes[1:] else 'one class'}: {text(', '.join(classes))}."
+def transfers_section(rows: Sequence[tuple[Row, Transfer]], by_class: bool = False) -> Iterator[str]:
+    """A table for each set of classes and samples."""
+    tables = defaultdict(list)
+    for row, transfer in rows:
+        tables[transfer.samples, *transfer.classes].append((row, transfer))
+    yield _ABOUT
+    for pairs in tables.values():
+        samples, classes = pairs[0][1].samples, pairs[0][1].classes
+        yield f"On {samples:,} samples, with the class{'es' * (len(classes) > 1)} {text(', '.join(classes))}:"
         yield table([_line(*pair) for pair in pairs])
         if by_class and classes[1:]:
             yield table([_class_line(transfer, name) for _, transfer in pairs for name in classes])

@@ -16,6 +16,7 @@ from harness.data.ids import match_ids
 from harness.data.tables import Table, find_columns, header_of, read_table
 from harness.metrics.scores import deviation, mean, score
 from harness.tasks.base import Track
+from harness.tasks.transfer import for_kept_model
 
 # The column in which `harness predict` marks a sample that the model had in "training" or in "validation".
 SEEN_IN = "seen_in"
@@ -28,7 +29,7 @@ _Rows: TypeAlias = dict[str, list[str]]
 log = logging.getLogger(__name__)
 
 
-def scores_of(track: Track, seeds: Sequence[dict[str, Array]]) -> dict[str, Any]:
+def scores_of(track: Track, seeds: Sequence[dict[str, Array]], left_out: Sequence[str] = ()) -> dict[str, Any]:
     """As on a leaderboard, a fold's score is the mean over the seeds that predict it."""
     by_fold = {
         name: mean([score(truth.array(), seed[name]) for seed in seeds if name in seed])
@@ -37,10 +38,12 @@ def scores_of(track: Track, seeds: Sequence[dict[str, Array]]) -> dict[str, Any]
     notes = _notes_on_thresholds(track.classes, [values for seed in seeds for values in seed.values()])
     if any(len(seed) < len(by_fold) for seed in seeds):
         notes.append("Some seeds do not predict every fold. Each fold's score is the mean over those that do.")
+    if left_out:
+        notes.append(f"There is no column for {some(left_out, most=10)}, so the scores are on the other classes only.")
     for note in notes:
         log.warning("%s", note)
     summary = {"metrics": mean(list(by_fold.values())), "deviation": deviation(list(by_fold.values()))}
-    return {"track": track.name, **summary, "folds": by_fold, "notes": notes}
+    return {"track": track.name, "classes": list(track.classes), **summary, "folds": by_fold, "notes": notes}
 
 
 def _notes_on_thresholds(classes: Sequence[str], predictions: Sequence[Array]) -> list[str]:
@@ -52,6 +55,16 @@ def _notes_on_thresholds(classes: Sequence[str], predictions: Sequence[Array]) -
         f"The predictions{which} are all 0 or 1. AUC measures how samples are ranked, so it is usually much lower "
         "for such decisions than for the model's probabilities. Give the probabilities, without a threshold."
     ]
+
+
+def on_given_classes(track: Track, given: Path | pd.DataFrame) -> Track:
+    """A test-only track scores models from elsewhere, so it takes those of its classes that they predict."""
+    if isinstance(given, Path):
+        present = read_table(given, ["id"], track.classes).columns
+    else:
+        present = list(find_columns(header_of(given.columns), (), track.classes, _FRAME))
+    classes = tuple(name for name in track.classes if name in present)
+    return for_kept_model(track, classes) if classes and classes != track.classes else track
 
 
 def read_predictions(track: Track, given: Path | pd.DataFrame) -> list[dict[str, Array]]:

@@ -162,8 +162,8 @@ class ScoredResult:
 
 def _scored_track(experiment: Experiment, dataset: Dataset | None) -> Track:
     """For a kept model that was evaluated, the track has only the classes that they share."""
-    track = track_of(experiment, dataset)
-    return for_kept_model(track, experiment.origin.classes) if experiment.origin else track
+    track, origin = track_of(experiment, dataset), experiment.origin
+    return for_kept_model(track, origin.classes, origin.every_sample) if origin else track
 
 
 def require_track_classes(result: Result, file: str) -> None:

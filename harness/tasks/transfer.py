@@ -7,7 +7,7 @@ from functools import cache, partial
 import pandas as pd
 
 from harness.core.errors import InputError, some
-from harness.data.splits import SearchFold, Split
+from harness.data.splits import SearchFold, Split, all_tested
 from harness.records.trial import LabelledIds, Part
 from harness.tasks import all_tracks
 from harness.tasks.base import Track
@@ -34,8 +34,12 @@ def shared_classes(home: str, classes: Sequence[str], track: Track) -> tuple[str
     return shared
 
 
+def has_unscored_samples(track: Track) -> bool:
+    return sum(len(truth.ids) for truth in track.scored_samples.values()) < len(track.folds())
+
+
 @cache
-def for_kept_model(track: Track, classes: tuple[str, ...]) -> Track:
+def for_kept_model(track: Track, classes: tuple[str, ...], every_sample: bool = False) -> Track:
     """The track as it scores a kept model: on these of its classes, with nothing trained or ranked."""
     if not classes or classes != tuple(name for name in track.classes if name in classes):
         raise InputError(f"Track {track.name} does not have the classes {some(classes)}, in that order.")
@@ -45,7 +49,7 @@ def for_kept_model(track: Track, classes: tuple[str, ...]) -> Track:
         ranked=False,
         test_only=True,
         shown=(track.metric,),
-        make_splits=partial(_scored_parts, track.make_splits, track.scored),
+        make_splits=all_tested if every_sample else partial(_scored_parts, track.make_splits, track.scored),
     )
 
 

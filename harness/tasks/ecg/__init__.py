@@ -136,9 +136,9 @@ class EcgTask(Task):
         return groups if faults.empty else groups.assign(signal_quality=np.where(faults.any(axis=1), "noisy", "clean"))
 
     def benchmark_id_of_record(self, name: str) -> str | None:
-        from harness.tasks.ecg.outside import ptbxl_id
+        from harness.tasks.ecg.outside import chapman_id, ptbxl_id
 
-        return ptbxl_id(name)
+        return ptbxl_id(name) or chapman_id(name)
 
     def includes_held_out(self, data_set: str, track: Track) -> bool:
         return overlap.includes_any(data_set, {TEST_FOLD, *([VALIDATION_FOLD] if track.scored == "validation" else [])})

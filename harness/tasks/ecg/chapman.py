@@ -13,7 +13,7 @@ from harness.core.errors import InputError
 from harness.core.files import visible_files
 from harness.core.interface import Array
 from harness.data.reading import Block, DataSource, Problems, SampleReader
-from harness.data.splits import SearchFold, Split
+from harness.data.splits import all_tested
 from harness.tasks.base import Task, Track
 from harness.tasks.ecg import EcgTask, overlap
 from harness.tasks.ecg.records import read_ecg, read_header
@@ -46,11 +46,6 @@ def _draw_folds(catalogue: pd.DataFrame) -> pd.DataFrame:
     return catalogue[["patient"]].assign(**labels, fold=1)
 
 
-def _all_tested(folds: pd.DataFrame, classes: tuple[str, ...]) -> list[SearchFold]:
-    split = Split.of("all", folds, classes, {"test": pd.Series(True, folds.index)})
-    return [SearchFold(split, [split])]
-
-
 CHAPMAN = Track(
     name="ecg-chapman",
     task="ecg-chapman",
@@ -64,7 +59,7 @@ CHAPMAN = Track(
     shown=("auc", "f1_macro"),
     baseline="prior",
     draw_folds=_draw_folds,
-    make_splits=_all_tested,
+    make_splits=all_tested,
     test_only=True,
 )
 

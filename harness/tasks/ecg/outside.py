@@ -116,6 +116,10 @@ def ptbxl_id(record: str) -> str | None:
     return match and str(int(match[1] or match[2]))
 
 
+def chapman_id(record: str) -> str | None:
+    return name if re.fullmatch(r"JS\d{5}", name := Path(record).name) else None
+
+
 def _people_in(records_folder: Path) -> Mapping[Any, Any]:
     """PTB-XL keeps age and sex in a table beside records100/ and records500/. Without it, they are unknown."""
     with suppress(OSError, ValueError, csv.Error):
