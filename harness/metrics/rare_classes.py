@@ -30,22 +30,25 @@ def has_rare_class(samples: Samples) -> bool:
 def class_draws(samples: Samples) -> Array:
     """Resamples × classes, each class by itself. All need both positives and negatives."""
     parts = _Parts.of(samples)
-    spread = np.nan_to_num(parts.variances) + _UNSEEN_VARIANCE
+    spread = parts.variances + _UNSEEN_VARIANCE
     return parts.areas + samples.total(parts.influence) + parts.noise * np.sqrt(spread)
 
 
 def macro_draws(samples: Samples) -> Array:
     """The classes share what they show of σ², and the allowance for what they do not show."""
     parts = _Parts.of(samples)
-    known = parts.variances[~np.isnan(parts.variances)]
-    spread = (known.sum() + _UNSEEN_VARIANCE) / max(len(known), 1)
+    known = parts.patients > 1
+    # The rarest count most: it is their σ² that is needed, and models often know them least.
+    shown = np.average(parts.variances[known], weights=parts.patients[known] ** -2.0) if known.any() else 0
+    spread = shown + _UNSEEN_VARIANCE / max(known.sum(), 1)
     return parts.areas.mean() + samples.total(parts.influence.mean(axis=1)) + parts.noise.mean(axis=1) * np.sqrt(spread)
 
 
 @dataclass(frozen=True)
 class _Parts:
-    # By class: its AUC, and σ², which is NaN if it rests on one patient.
+    # By class: its AUC, n, and σ², which is 0 if it rests on one patient.
     areas: Array
+    patients: Array
     variances: Array
     # Samples × classes: how far one more draw of the sample moves the AUC.
     influence: Array
@@ -55,7 +58,7 @@ class _Parts:
     @classmethod
     def of(cls, samples: Samples) -> Self:
         (count, classes), patients = samples.labels.shape, _patients_behind(samples)
-        areas, variances = np.empty(classes), np.full(classes, np.nan)
+        areas, variances = np.empty(classes), np.zeros(classes)
         influence, ranks = np.empty((classes, count)), np.empty((classes, count))
         for column, (labels, values) in enumerate(zip(samples.labels.T, samples.probabilities.T, strict=True)):
             places = np.unique(values, return_inverse=True)[1]
@@ -69,7 +72,8 @@ class _Parts:
         # The seed is the same for all models on these samples, and differs between folds.
         seed = zlib.crc32(samples.labels.tobytes() + samples.weights[:, 0].tobytes())
         drawn = np.random.RandomState(seed).randint(count, size=(samples.weights.shape[1], classes))
-        return cls(areas, variances, influence.T, (ranks[np.arange(classes), drawn] - 0.5) * np.sqrt(12) / patients)
+        noise = (ranks[np.arange(classes), drawn] - 0.5) * np.sqrt(12) / patients
+        return cls(areas, patients, variances, influence.T, noise)
 
 
 def _share_below(places: Array, chosen: Array) -> Array:
