@@ -19,8 +19,8 @@ from harness.metrics.registry import Samples
 
 # A class is rare if fewer patients than this have it, or lack it. Above 19, published lung intervals would move.
 FEW_PATIENTS = 15
-# Added to σ², as a few positives can look alike by luck: the variance of an error anywhere between -1 and 1.
-_UNSEEN_VARIANCE = 1 / 3
+# Added to σ², as a few positives can look alike by luck. It is half a sample that is wholly misplaced.
+_UNSEEN_VARIANCE = 0.5
 
 
 def has_rare_class(samples: Samples) -> bool:
@@ -35,12 +35,12 @@ def class_draws(samples: Samples) -> Array:
 
 
 def macro_draws(samples: Samples) -> Array:
-    """The classes share what they show of σ², and the allowance for what they do not show."""
+    """For samples with a rare class. The classes pool their σ², and the rare ones share one allowance beyond it."""
     parts = _Parts.of(samples)
     known = parts.patients > 1
     # The rarest count most: it is their σ² that is needed, and models often know them least.
     shown = np.average(parts.variances[known], weights=parts.patients[known] ** -2.0) if known.any() else 0
-    spread = shown + _UNSEEN_VARIANCE / max(known.sum(), 1)
+    spread = shown + _UNSEEN_VARIANCE / np.count_nonzero(parts.patients < FEW_PATIENTS)
     return parts.areas.mean() + samples.total(parts.influence.mean(axis=1)) + parts.noise.mean(axis=1) * np.sqrt(spread)
 
 
@@ -52,17 +52,20 @@ class _Parts:
     variances: Array
     # Samples × classes: how far one more draw of the sample moves the AUC.
     influence: Array
-    # Resamples × classes, with mean 0 and, unless the predictions tie, variance 1/n².
+    # Resamples × classes, with mean 0 and, unless all predictions are equal, variance 1/n².
     noise: Array
 
     @classmethod
     def of(cls, samples: Samples) -> Self:
         (count, classes), patients = samples.labels.shape, _patients_behind(samples)
         areas, variances = np.empty(classes), np.zeros(classes)
-        influence, ranks = np.empty((classes, count)), np.empty((classes, count))
+        influence, ranks = np.empty((classes, count)), np.zeros((classes, count))
+        evenly_spread = (np.arange(count) - (count - 1) / 2) / count * np.sqrt(12)
         for column, (labels, values) in enumerate(zip(samples.labels.T, samples.probabilities.T, strict=True)):
             places = np.unique(values, return_inverse=True)[1]
-            ranks[column] = _share_below(places, np.ones(count, bool))
+            # Ties are broken, or a model that says 0 for nearly every sample would look certain.
+            if places.any():
+                ranks[column, np.argsort(places * count + np.arange(count))] = evenly_spread
             # The share of its pairs that each sample has in the right order.
             won = np.where(labels, _share_below(places, ~labels), 1 - _share_below(places, labels))
             areas[column], positives = won[labels].mean(), labels.sum()
@@ -72,7 +75,7 @@ class _Parts:
         # The seed is the same for all models on these samples, and differs between folds.
         seed = zlib.crc32(samples.labels.tobytes() + samples.weights[:, 0].tobytes())
         drawn = np.random.RandomState(seed).randint(count, size=(samples.weights.shape[1], classes))
-        noise = (ranks[np.arange(classes), drawn] - 0.5) * np.sqrt(12) / patients
+        noise = ranks[np.arange(classes), drawn] / patients
         return cls(areas, patients, variances, influence.T, noise)
 
 
