@@ -13,7 +13,7 @@ from harness.core.errors import InputError
 from harness.core.files import digest
 from harness.records.experiment import Experiment
 from harness.records.store import read_record, write_record
-from harness.records.trial import FULL_PRECISION, LabelledIds, Part, Record, Trial
+from harness.records.trial import FULL_PRECISION, LabelledIds, Part, Rankings, Record, Trial
 
 # In place of the source's hash, for predictions made outside the harness.
 OUTSIDE = "outside"
@@ -22,7 +22,7 @@ UNFINISHED = "unfinished"
 
 
 class Result(Record):
-    format: Literal[4] = 4
+    format: Literal[5] = 5
     experiment: Experiment
     # What its writer computed, for readers and for `harness verify`. Leaderboards score the predictions themselves.
     scores: dict[str, float] | None = None
@@ -32,7 +32,7 @@ class Result(Record):
     description: Annotated[str, Field(max_length=2**20)]
     data: Annotated[str, Field(pattern=r"^[0-9a-f]+$")]
     truth: dict[str, dict[Part, LabelledIds]]
-    # Every point tried, in order, without test predictions.
+    # Every point tried, in order, without test predictions. With many classes, it has only `Rankings`.
     search: list[Trial]
     # The chosen point on each split that the track scores.
     evaluation: list[Trial]
@@ -42,8 +42,8 @@ class Result(Record):
     @field_validator("format", mode="before")
     @classmethod
     def _migrate(cls, given: object) -> object:
-        """Format 3 lacks the source's declarations, format 2 all of `source`, and format 1 also `scores`."""
-        return 4 if given in (1, 2, 3) else given
+        """Format 4 lacks rankings, 3 also the source's declarations, 2 all of `source`, and 1 also `scores`."""
+        return 5 if given in (1, 2, 3, 4) else given
 
     @model_validator(mode="after")
     def _check_predictions(self) -> Self:
@@ -54,6 +54,8 @@ class Result(Record):
                     raise ValueError(f"the {part} predictions of {trial.spec.split} do not match its samples")
                 if not ((values >= 0) & (values <= 1)).all():
                     raise ValueError(f"the {part} predictions of {trial.spec.split} are not probabilities")
+        if any(isinstance(values, Rankings) for trial in self.evaluation for values in trial.predictions.values()):
+            raise ValueError("a scored trial has rankings in place of its predictions")
         return self
 
     @property

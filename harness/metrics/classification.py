@@ -85,13 +85,14 @@ def class_auc(samples: Samples, column: int) -> Array:
     return divide_or_draw(half_wins, 2.0 * drawn * below[0], area, support, seed=column)
 
 
+_ordinal = partial(Metric, ordinal=True)
 # Scores are listed in this order.
-register(Metric("accuracy", "Accuracy", accuracy, ["binary"]))
-register(Metric("sensitivity", "Sensitivity", sensitivity, ["binary"]))
-register(Metric("specificity", "Specificity", specificity, ["binary"]))
-register(Metric("f1", "F1", f1, ["binary"], tolerance=0.02))
+register(_ordinal("accuracy", "Accuracy", accuracy, ["binary"]))
+register(_ordinal("sensitivity", "Sensitivity", sensitivity, ["binary"]))
+register(_ordinal("specificity", "Specificity", specificity, ["binary"]))
+register(_ordinal("f1", "F1", f1, ["binary"], tolerance=0.02))
 for measure, average in product(("precision", "recall", "F1"), ("", "_micro", "_weighted")):
     key, name = measure.lower() + average, f"MLCM {measure}" + (f" ({average[1:]})" if average else "")
-    register(Metric(key, name, partial(mlcm_average, key), ["multi-label"], tolerance=0.02, shown_with="f1_macro"))
-register(Metric("f1_macro", "Macro F1", macro_f1, ["multi-label"], tolerance=0.02))
-register(Metric("auc", "AUC", auc, bounds=(0, 1)))
+    register(_ordinal(key, name, partial(mlcm_average, key), ["multi-label"], tolerance=0.02, shown_with="f1_macro"))
+register(_ordinal("f1_macro", "Macro F1", macro_f1, ["multi-label"], tolerance=0.02))
+register(_ordinal("auc", "AUC", auc, bounds=(0, 1)))

@@ -64,6 +64,8 @@ class Metric:
     tolerance: float = 0.01
     # The key of a more familiar metric, to show beside this one where a track is scored by it.
     shown_with: str | None = None
+    # Whether it reads only which classes are predicted, and how each class's positives rank. `Rankings` keep that.
+    ordinal: bool = False
     # Its intervals are cut to these, if its draws can leave its range.
     bounds: tuple[float, float] = (-math.inf, math.inf)
 

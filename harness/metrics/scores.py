@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from harness.core.interface import Array
 from harness.metrics.registry import Metric, Samples, get_metric, metrics_for, varied_classes
-from harness.records.trial import LabelledIds, Part, Trial
+from harness.records.trial import LabelledIds, Part, Rankings, Trial
 from harness.tasks import get_track
 from harness.tasks.base import Track
 
@@ -38,6 +38,8 @@ def score_trial(trial: Trial, truth: dict[Part, LabelledIds], part: Part, only: 
         return {}
     labels, probabilities = truth[part].array(), trial.predictions[part].array()
     metrics = [only] if only else list(metrics_for(labels.shape[1]).values())
+    if isinstance(trial.predictions[part], Rankings):
+        metrics = [metric for metric in metrics if metric.ordinal]
     scores = score(labels, probabilities, metrics)
     undefined = [metric for metric in metrics if metric.key not in scores]
     if undefined and part == "validation" and (varied := varied_classes(labels)).any():

@@ -1,6 +1,7 @@
 """A trial: what it is a function of, and what it returns."""
 
 import base64
+import zlib
 from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -16,6 +17,8 @@ TRAINING_REVISION = 1
 FULL_PRECISION = "float32"
 # The values of `Trial.trainer` for a network.
 TRAINERS = ("fast-jax-float32", "fast-jax-bfloat16", "fit-jax-float32", "fit-tensorflow-float32")
+
+_MOST_UNPACKED_BYTES = 2**28
 
 Part = Literal["validation", "test"]
 
@@ -110,6 +113,30 @@ class ExactProbabilities(_EncodedArray):
     float64: str
 
 
+class Rankings(Record):
+    """Stands in for a search's predictions. Each value is a uint32, whose top bit says whether the class is predicted.
+
+    They are stored little-endian, by byte, then by class and then by sample, compressed and in base64.
+    """
+
+    columns: Annotated[int, Field(ge=1)]
+    zlib: str
+
+    @classmethod
+    def of(cls, values: Array) -> Self:
+        planes = np.ascontiguousarray(values, "<u4").view(np.uint8).reshape(*values.shape, 4).T
+        return cls(columns=values.shape[1], zlib=base64.b64encode(zlib.compress(planes.tobytes())).decode())
+
+    def array(self) -> Array:
+        """Scaled to lie between 0 and 1, as probabilities do."""
+        try:
+            content = zlib.decompressobj().decompress(base64.b64decode(self.zlib), _MOST_UNPACKED_BYTES)
+        except zlib.error as error:
+            raise ValueError("its rankings cannot be unpacked") from error
+        planes = np.frombuffer(content, np.uint8).reshape(4, self.columns, -1)
+        return np.stack(list(planes), axis=-1).view("<u4")[..., 0].T / 2**32
+
+
 class Provenance(Record):
     engine: str
     backend: str
@@ -124,7 +151,7 @@ class Trial(Record):
     format: Literal[1] = 1
     spec: TrialSpec
     status: Literal["done", "diverged", "failed"]
-    predictions: dict[Part, Probabilities | ExactProbabilities] = {}
+    predictions: dict[Part, Probabilities | ExactProbabilities | Rankings] = {}
     # One value an epoch; None stands for a value that was not finite.
     history: dict[str, list[float | None]] = {}
     recipe: dict[str, Any] = {}

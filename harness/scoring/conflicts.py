@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.records.trial import Trial
+from harness.records.trial import Rankings, Trial
 from harness.scoring.results import IN_CONFLICT, ScoredResult
 
 # An estimator's predictions differ this little between machines; a network's differ far more.
@@ -35,6 +35,8 @@ def mark_conflicts(results: Sequence[ScoredResult]) -> list[Conflict]:
 
 def agree(first: Trial, second: Trial, within: float = ROUNDING) -> bool:
     """Whether two trials have the same predictions, in the parts that both predict."""
+    if any(isinstance(values, Rankings) for trial in (first, second) for values in trial.predictions.values()):
+        within = 0
     shared = first.predictions.keys() & second.predictions.keys()
     pairs = [(first.predictions[part].array(), second.predictions[part].array()) for part in shared]
     return all(left.shape == right.shape and np.abs(left - right).max() <= within for left, right in pairs)

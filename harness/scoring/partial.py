@@ -16,6 +16,7 @@ from harness.core.interface import Values
 from harness.data.splits import splits_by_name
 from harness.metrics.scores import best_trial
 from harness.records.trial import Record, Trial
+from harness.scoring.rankings import as_searched
 from harness.scoring.results import ALTERED_FOLDS, ScoredResult, with_scores
 from harness.scoring.unfinished import Unfinished
 from harness.scoring.validity import check_results
@@ -66,16 +67,16 @@ class PartialResult(Record):
 
     def is_within(self, result: Result) -> bool:
         """Whether the result holds these very trials, so that this adds nothing to it."""
-        held = {_without_test(trial).model_dump_json() for trial in result.trials}
+        held = {as_searched(trial, result).model_dump_json() for trial in result.trials}
         trials = filter(_has_run, self.finished.evaluation)
-        return all(_without_test(trial).model_dump_json() in held for trial in trials)
+        return all(as_searched(trial, self.finished).model_dump_json() in held for trial in trials)
 
 
 def concluded(result: Result, searches: Sequence[tuple[list[Trial], list[Trial]]]) -> Result:
     """A copy with its scores, and with these trials: of each search those that it tried, and those of its winner."""
     errors = (trial.error for tried, scored in searches for trial in scored or tried if trial.error)
     trials = {
-        "search": [_without_test(trial) for tried, _ in searches for trial in tried],
+        "search": [as_searched(trial, result) for tried, _ in searches for trial in tried],
         "evaluation": [trial for _, scored in searches for trial in scored],
     }
     return with_scores(result.model_copy(update=trials | {"error": result.error or next(errors, None)}))
@@ -132,9 +133,3 @@ def for_claims(partials: Sequence[PartialResult], sources: Mapping[str, Source])
 
 def _has_run(trial: Trial) -> bool:
     return trial.status != "failed"
-
-
-def _without_test(trial: Trial) -> Trial:
-    """Test scores of the points that lost would only tempt a choice by them."""
-    kept = {part: values for part, values in trial.predictions.items() if part != "test"}
-    return trial.model_copy(update={"predictions": kept})

@@ -13,7 +13,9 @@ from harness.core.errors import some
 from harness.data.splits import SearchFold, splits_by_name
 from harness.metrics.scores import best_trial
 from harness.records.experiment import Experiment
+from harness.records.trial import Trial
 from harness.scoring.conflicts import agree
+from harness.scoring.rankings import as_searched
 from harness.scoring.results import ALTERED_FOLDS, MISSTATED, Aliases, ScoredResult, source_aliases
 from harness.search.halving import was_stopped
 from harness.tasks import get_track
@@ -204,8 +206,10 @@ def _unfair_choice(scored: ScoredResult, search_folds: Sequence[SearchFold]) -> 
         for trial in (trial for trial in result.evaluation if trial.spec.split in names):
             is_winner = winner and winner.spec.hyperparameters == trial.spec.hyperparameters
             is_same_split = winner and winner.spec.split == trial.spec.split
-            if not (
-                winner and is_winner and (not is_same_split or (winner.spec == trial.spec and agree(winner, trial)))
-            ):
+            if not (winner and is_winner and (not is_same_split or _is_same_trial(winner, trial, result))):
                 return "The point that it scores is not the one that won on validation data."
     return None
+
+
+def _is_same_trial(searched: Trial, scored: Trial, result: Result) -> bool:
+    return searched.spec == scored.spec and agree(as_searched(searched, result), as_searched(scored, result))
