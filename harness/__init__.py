@@ -1,9 +1,9 @@
 """A benchmark harness for clinical machine learning.
 
 `load` gives a track's folds as arrays, `score` scores predictions made on them, `run` trains a matrix of entries, and
-`results` opens a leaderboard or a run as DataFrames. `load_model` opens a model that a run has kept. `pack` and
-`unpack` carry data to an offline machine. Bad input raises `InputError`. Entries import `Recipe` and their other types
-from here too.
+`results` opens a leaderboard or a run as DataFrames. `compare` tests two rows' difference, and `export` gives tables
+and predictions as text. `load_model` opens a model that a run has kept. `pack` and `unpack` carry data to an offline
+machine. Bad input raises `InputError`. Entries import `Recipe` and their other types from here too.
 """
 
 from importlib import import_module
@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from harness.api.datasets import pack, unpack
+    from harness.api.differences import PairedDifference, compare
+    from harness.api.exports import export
     from harness.api.folds import Fold, Folds, Part, load
     from harness.api.leaderboards import Results, results
     from harness.api.models import KeptModel, load_model
@@ -27,6 +29,7 @@ __all__ = [
     "InputError",
     "KeptModel",
     "Nodule",
+    "PairedDifference",
     "Part",
     "Plateau",
     "Recipe",
@@ -34,6 +37,8 @@ __all__ = [
     "Run",
     "Score",
     "TaskInfo",
+    "compare",
+    "export",
     "load",
     "load_model",
     "pack",
@@ -46,6 +51,8 @@ __all__ = [
 # Each name is imported when it is first used, so that commands and workers load only what they need.
 _NAMES_BY_MODULE = {
     "api.datasets": ("pack", "unpack"),
+    "api.differences": ("PairedDifference", "compare"),
+    "api.exports": ("export",),
     "api.folds": ("Fold", "Folds", "Part", "load"),
     "api.leaderboards": ("Results", "results"),
     "api.models": ("KeptModel", "load_model"),

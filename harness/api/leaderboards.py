@@ -12,11 +12,12 @@ from harness import report
 from harness.api.calls import PathLike, as_path, data_folder, entries_home, user_call
 from harness.api.rows import bundle_of, open_results, pick_row, place_of_results
 from harness.bundle import Result, find_bundle, result_files
-from harness.core.errors import InputError, some, unknown
+from harness.core.errors import InputError, some
 from harness.experiments.expand import located
 from harness.records.store import read_record
 from harness.report.changes import Comparison as Comparison
 from harness.report.changes import Reference
+from harness.report.exports import predictions_frame, rows_frame
 from harness.report.folder import (
     has_results,
     paths_of_results,
@@ -32,13 +33,6 @@ from harness.submissions.verifications import Verification, record_verifications
 
 if TYPE_CHECKING:
     from harness.submissions.verify import VerifyReport
-
-_LEADING_COLUMNS = ["id", "track", "entry", "division", "rank", "metric", "value", "low", "high", "test_value"]
-_LAST_COLUMNS = [
-    *("seeds", "seed_deviation", "parameters", "hyperparameters", "search", "budget", "seconds", "devices", "dtype"),
-    *("verification", "repeats", "repeats_agreeing", "caveats", "error", "credit", "description"),
-    *("uses", "targets", "pretrained_on", "test_set_in"),
-]
 
 
 class Results:
@@ -72,18 +66,7 @@ class Results:
             >>> rows.query("id == 'ecg/prior'")[["metric", "value", "low", "high"]].to_dict("records")
             [{'metric': 'auc', 'value': 0.5, 'low': 0.5, 'high': 0.5}]
         """
-        rows = [scored.row for scored in self._rows]
-        lines = []
-        for row in rows:
-            low, high = row.interval or (None, None)
-            # A row's precision becomes `dtype`, because that word is also the key of a metric.
-            added: dict[str, object] = {"low": low, "high": high, "dtype": row.precision, "precision": None}
-            added |= {"repeats": len(row.repeats), "repeats_agreeing": sum(repeat.agrees for repeat in row.repeats)}
-            lines.append(asdict(row) | added | row.metrics)
-        metrics = sorted({metric for row in rows for metric in row.metrics})
-        table = pd.DataFrame(lines, columns=[*_LEADING_COLUMNS, *metrics, *_LAST_COLUMNS])
-        fractions = dict.fromkeys(("value", "low", "high", "test_value", "seed_deviation"), "float64")
-        return table.astype({"rank": "Int64", "parameters": "Int64", **fractions})
+        return rows_frame([scored.row for scored in self._rows])
 
     def trials(self) -> pd.DataFrame:
         """Every trial behind the rows.
@@ -132,11 +115,7 @@ class Results:
             >>> len(frame), list(frame)
             (2158, ['id', 'NORM', 'STTC', 'CD', 'MI', 'HYP', 'seed'])
         """
-        found = pick_row(row, self._rows)
-        if seed is not None and seed not in found.row.seeds:
-            raise InputError(f"{row}: {unknown('seed', seed, found.row.seeds)}")
-        chosen = [scored for scored in found.seeds if seed in (None, scored.experiment.seed)]
-        return pd.concat(map(_predictions, chosen), ignore_index=True)
+        return predictions_frame(pick_row(row, self._rows), seed)
 
     def __repr__(self) -> str:
         tracks = sorted({scored.track.name for scored in self._results})
@@ -146,19 +125,6 @@ class Results:
     def _rows(self) -> list[ScoredRow]:
         _, by_track = make_leaderboard(self._results, self._verifications)
         return [scored for rows in by_track.values() for scored in rows]
-
-
-def _predictions(scored: ScoredResult) -> pd.DataFrame:
-    result, track = scored.result, scored.track
-    folds = [
-        pd.DataFrame(
-            trial.predictions[track.scored].array(),
-            index=pd.Index(result.truth[trial.spec.split][track.scored].ids, name="id"),
-            columns=list(track.classes),
-        )
-        for trial in result.evaluation
-    ]
-    return pd.concat(folds).reset_index().assign(seed=result.experiment.seed)
 
 
 def results(path: PathLike = "leaderboard") -> Results:

@@ -1,8 +1,10 @@
-"""Finds stored results, and one row among them by its id."""
+"""Finds stored results, and the rows among them that a command asks for."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 from harness.api.calls import PathLike, as_path, user_call
 from harness.bundle import Result, find_bundle, result_files, stated_experiment
@@ -10,15 +12,19 @@ from harness.core.errors import InputError, some, unknown
 from harness.core.files import BENCHMARKS
 from harness.records.experiment import Experiment
 from harness.report.folder import has_results, results_in, results_of_run
-from harness.report.rows import ScoredRow, scored_rows
+from harness.report.rows import Row, ScoredRow, scored_rows, track_rows
 from harness.scoring.conflicts import mark_conflicts
 from harness.scoring.repeats import join_repeats
 from harness.scoring.results import ScoredResult, current_sources
 from harness.scoring.validity import check_results
 from harness.submissions.verifications import Verification, mark_failed, read_verifications
+from harness.tasks import all_tracks
+from harness.tasks.base import Track
 
 # Beside benchmarks/, both in a checkout and in a wheel.
 _PUBLISHED = BENCHMARKS.parent / "leaderboard"
+
+_RowMaker: TypeAlias = Callable[[Track, Sequence[ScoredResult], Mapping[str, Verification]], list[ScoredRow]]
 
 log = logging.getLogger(__name__)
 
@@ -45,32 +51,39 @@ def find_row(row: str, within: PathLike = "leaderboard") -> ScoredRow:
     """
     if not isinstance(row, str):
         raise InputError(f'Give a row\'s id, such as "ecg/beatnet", not a {type(row).__name__}.')
-    bundle, named = bundle_of(place_of_results(within)), row.split("/")[:2]
-    stated = {path: stated_experiment(path) for path in result_files(bundle)}
-    of_entry = [experiment for experiment in stated.values() if experiment and [experiment.entry] == named[1:]]
-    # Different code under one name is a conflict even across tracks.
-    any_track = len({experiment.entry_source for experiment in of_entry}) > 1
-
-    def bears_on_row(experiment: Experiment) -> bool:
-        return [experiment.track, experiment.entry] == named or (any_track and [experiment.entry] == named[1:])
-
-    others = {path: experiment for path, experiment in stated.items() if experiment and not bears_on_row(experiment)}
-    scored, verifications = open_results(bundle, skipped=others)
-    rows = rows_of(scored, verifications)
-    return pick_row(row, rows, other_ids=(experiment.id for experiment in others.values()))
+    track, _, entry = "/".join(row.split("/")[:2]).partition("/")
+    rows, others = _read_rows(within, lambda experiment: (experiment.track, experiment.entry) == (track, entry))
+    return pick_row(row, rows, other_ids=(experiment.id for experiment in others))
 
 
-def rows_of(results: Sequence[ScoredResult], verifications: Mapping[str, Verification]) -> list[ScoredRow]:
-    """Without intervals and ranks, which take most of a leaderboard's time."""
+def find_rows(track: str | None, within: PathLike) -> list[Row]:
+    """The rows of one track, or of all, with their intervals and ranks."""
+    rows, others = _read_rows(within, lambda experiment: track in (None, experiment.track), track_rows)
+    if found := [scored.row for scored in rows if track in (None, scored.row.track)]:
+        return found
+    if tracks := sorted({scored.row.track for scored in rows} | {experiment.track for experiment in others}):
+        raise InputError(f"{within} has no rows on a track '{track}'. It has rows on {some(tracks, most=15)}.")
+    raise InputError(f"No experiment in {within} has finished, so it has no rows yet.")
+
+
+def _read_rows(
+    within: PathLike, is_wanted: Callable[[Experiment], bool], make_rows: _RowMaker = scored_rows
+) -> tuple[list[ScoredRow], list[Experiment]]:
+    """The rows of the wanted experiments and perhaps more, and the experiments whose files were not read."""
+    bundle = bundle_of(place_of_results(within))
+    stated = {path: experiment for path in result_files(bundle) if (experiment := stated_experiment(path))}
+    # Different code under one name is a conflict even across tracks, so all results of such a name are read.
+    sources = {(experiment.entry, experiment.entry_source) for experiment in stated.values()}
+    wanted = {experiment.entry for experiment in stated.values() if is_wanted(experiment)}
+    disputed = {entry for entry, count in Counter(entry for entry, _ in sources).items() if count > 1} & wanted
+    others = {path: found for path, found in stated.items() if not (is_wanted(found) or found.entry in disputed)}
+    results, verifications = open_results(bundle, skipped=others)
     mark_failed(results, verifications)
     mark_conflicts(results)
     counted = join_repeats(results)
-    tracks = {scored.track.name: scored.track for scored in counted}
-    return [
-        row
-        for track in tracks.values()
-        for row in scored_rows(track, [scored for scored in counted if scored.track is track], verifications)
-    ]
+    by_track = [(track, [scored for scored in counted if scored.track is track]) for track in all_tracks()]
+    rows = [row for track, on_track in by_track for row in make_rows(track, on_track, verifications)]
+    return rows, list(others.values())
 
 
 def pick_row(row_id: str, rows: Sequence[ScoredRow], other_ids: Iterable[str] = ()) -> ScoredRow:

@@ -34,6 +34,39 @@ def score(
 
 
 @app.command()
+def compare(
+    first: Annotated[str, Argument(metavar="ROW", help="A row's id, such as ecg/beatnet.")],
+    second: Annotated[str, Argument(metavar="ROW", help="The row to subtract from it.")],
+    within: Annotated[
+        list[Path] | None,
+        Option("--in", help="A leaderboard's folder or a run's. Twice, it is one a row.", show_default="leaderboard"),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Test the difference between two rows on the same patients, overall and by class."""
+    found = harness.compare(first, second, within or "leaderboard")
+    show(asdict(found), str(found), as_json)
+
+
+@app.command()
+def export(
+    subject: Annotated[
+        str | None, Argument(metavar="[TRACK|ROW]", help="Such as ecg, or ecg/beatnet.", show_default="all tracks")
+    ] = None,
+    within: Annotated[Path, Option("--in", help="A leaderboard's folder or a run's.")] = Path("leaderboard"),
+    chosen: Annotated[
+        str | None, Option("--format", metavar="csv|latex", show_default="csv, unless --out ends in .tex")
+    ] = None,
+    seed: Annotated[int | None, Option(help="Only this seed of a row.")] = None,
+    out: Annotated[Path | None, Option(help="Write this new file, instead of printing.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Give a track's table as CSV or LaTeX, or a row's predictions as `score` reads them."""
+    content = harness.export(subject, within, format=chosen, seed=seed, out=out)
+    show({"out": str(out)} if out else {"text": content}, f"Wrote {out}" if out else content[:-1], as_json)
+
+
+@app.command()
 def leaderboard(
     bundles: Annotated[list[Path] | None, Argument(help="Run folders or bundles to add.")] = None,
     out: Annotated[Path, Option(help="The leaderboard's folder.", file_okay=False)] = Path("leaderboard"),

@@ -59,13 +59,18 @@ class Estimate:
 
 def separated(estimates: Sequence[Estimate]) -> Array:
     """Which pairs differ, by Holm's method: the chance of any false separation among them all is at most ALPHA."""
-    pairs = sorted(((estimates[a] - estimates[b]).p_value, a, b) for a, b in combinations(range(len(estimates)), 2))
+    pairs = list(combinations(range(len(estimates)), 2))
     differ = np.zeros((len(estimates), len(estimates)), bool)
-    for passed, (p_value, a, b) in enumerate(pairs):
-        if p_value > ALPHA / (len(pairs) - passed):
-            break
-        differ[a, b] = differ[b, a] = True
+    for (a, b), p_value in zip(pairs, holm([(estimates[a] - estimates[b]).p_value for a, b in pairs]), strict=True):
+        differ[a, b] = differ[b, a] = p_value <= ALPHA
     return differ
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Each p-value, corrected for the others by Holm's method."""
+    order, corrected = np.argsort(p_values), np.empty(len(p_values))
+    corrected[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
+    return corrected.clip(max=1).tolist()
 
 
 def resampled(metric: str, labels: Array, probabilities: Array, weights: Array) -> Array:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from harness.core.spreadsheets import as_cell
 from harness.experiments.published import publication
 from harness.metrics.bootstrap import Interval
 from harness.metrics.scores import track_metric
@@ -172,7 +173,6 @@ def trial_lines(results: Sequence[ScoredResult]) -> Iterator[dict[str, object]]:
 
 
 def _as_text(value: object) -> object:
-    """Keeps a spreadsheet from running text as a formula."""
     if isinstance(value, dict):
         return json.dumps(value, sort_keys=True)
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+    return as_cell(value) if isinstance(value, str) else value
