@@ -2,8 +2,9 @@
 
 `load` gives a track's folds as arrays, `score` scores predictions made on them, `run` trains a matrix of entries, and
 `results` opens a leaderboard or a run as DataFrames. `compare` tests two rows' difference, and `export` gives tables
-and predictions as text. `load_model` opens a model that a run has kept. `pack` and `unpack` carry data to an offline
-machine. Bad input raises `InputError`. Entries import `Recipe` and their other types from here too.
+and predictions as text. `load_model` opens a model that a run has kept, and `evaluate` scores one on another track.
+`pack` and `unpack` carry data to an offline machine. Bad input raises `InputError`. Entries import `Recipe` and their
+other types from here too.
 """
 
 from importlib import import_module
@@ -12,10 +13,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from harness.api.datasets import pack, unpack
     from harness.api.differences import PairedDifference, compare
+    from harness.api.evaluations import Evaluation, evaluate
     from harness.api.exports import export
     from harness.api.folds import Fold, Folds, Part, load
     from harness.api.leaderboards import Results, results
     from harness.api.models import KeptModel, load_model
+    from harness.api.reports import Report, make_report
     from harness.api.runs import Run, run
     from harness.api.scores import Score, score
     from harness.core.errors import InputError
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
 __version__ = "0.7.0"
 __all__ = [
     "Array",
+    "Evaluation",
     "Fold",
     "Folds",
     "InputError",
@@ -33,14 +37,17 @@ __all__ = [
     "Part",
     "Plateau",
     "Recipe",
+    "Report",
     "Results",
     "Run",
     "Score",
     "TaskInfo",
     "compare",
+    "evaluate",
     "export",
     "load",
     "load_model",
+    "make_report",
     "pack",
     "results",
     "run",
@@ -53,9 +60,11 @@ _NAMES_BY_MODULE = {
     "api.datasets": ("pack", "unpack"),
     "api.differences": ("PairedDifference", "compare"),
     "api.exports": ("export",),
+    "api.evaluations": ("Evaluation", "evaluate"),
     "api.folds": ("Fold", "Folds", "Part", "load"),
     "api.leaderboards": ("Results", "results"),
     "api.models": ("KeptModel", "load_model"),
+    "api.reports": ("Report", "make_report"),
     "api.runs": ("Run", "run"),
     "api.scores": ("Score", "score"),
     "core.errors": ("InputError",),

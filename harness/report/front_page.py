@@ -9,9 +9,20 @@ from harness.report.claims_page import benchmark_line, claim_line, tally, verdic
 from harness.report.leaderboard import Leaderboard
 from harness.report.markdown import Line, bullets, number, point, span, table, text
 from harness.report.rows import DIVISIONS, Row
-from harness.report.track_page import heading, lead, rank_line, remarks, row_tables, rules
+from harness.report.track_page import (
+    DIAGNOSES,
+    diagnoses_note,
+    heading,
+    lead,
+    on_diagnoses,
+    rank_line,
+    remarks,
+    row_tables,
+    rules,
+)
+from harness.report.transfers_page import transfers_section
 from harness.scoring.unfinished import Unfinished
-from harness.tasks import all_tracks, get_track
+from harness.tasks import get_track
 
 _TOP = 10
 
@@ -36,13 +47,20 @@ def front_page(board: Leaderboard, unfinished: Sequence[Unfinished]) -> Iterator
     if not all(row.synthetic for row in board.rows) or any(claim.measured is not None for claim in board.claims):
         yield from _headlines(board)
         yield from _conclusions(board)
-    for track in sorted(all_tracks(), key=lambda track: not track.ranked):
+    for track in sorted(
+        map(get_track, dict.fromkeys(row.track for row in board.rows)), key=lambda track: not track.ranked
+    ):
         if rows := board.rows_on(track.name):
             yield from (f"## Track `{track.name}`", rules(track))
             top = [row for name in DIVISIONS for row in [row for row in rows if row.division == name][:_TOP]]
             yield from row_tables(top, rank_line)
+            yield from diagnoses_note(top)
             rest = f"{len(rows) - len(top)} more, and all" if len(rows) > len(top) else "All"
             yield f"[{rest} metrics, costs and figures, with a key to the columns]({track.name}.md)."
+        if evaluated := board.evaluated_on(track.name):
+            yield from [] if rows else (f"## Track `{track.name}`", rules(track))
+            yield from transfers_section(evaluated, board.transfers)
+            yield f"[The AUC of each class, here and at home]({track.name}.md)."
     if unfinished:
         yield "## Not finished"
         yield (
@@ -84,6 +102,7 @@ def _leader_line(ranked: Sequence[Row]) -> Line:
         "Leader": f"**{text(first.name)}**" + "".join(f", {remark}" for remark in remarks(first)),
         "Score": f"{metric_name(first.track, first.metric)} {number(first.value)}",
         "95% interval": span(first.interval),
+        DIAGNOSES: on_diagnoses(first.diagnoses),
         "Over the baseline": "it is the baseline" if is_baseline else lead(first),
         "Not separable from": ", ".join(peers[:3]) + (f" and {len(peers) - 3} more" if len(peers) > 3 else ""),
         "Verification": first.verification,

@@ -18,7 +18,7 @@ from harness.tasks.ecg import overlap
 from harness.tasks.ecg.ptbxl import PtbxlReader, copies_in
 from harness.tasks.ecg.signals import LEADS, RATE_HZ, SHAPE
 from harness.tasks.ecg.statements import CODES, RECORDS, statement_labels
-from harness.tasks.ecg.tables import DATABASE, OLDEST, read_metadata, read_records, read_tables
+from harness.tasks.ecg.tables import DATABASE, OLDEST, SIGNAL_QUALITY, read_metadata, read_records, read_tables
 from harness.tasks.ecg.tracks import DIAGNOSED_FINGERPRINT, TEST_FOLD, VALIDATION_FOLD
 
 if TYPE_CHECKING:
@@ -53,6 +53,9 @@ class EcgTask(Task):
     sample_table = RECORDS
     usable = ("age", "sex")
     targets = MappingProxyType({"statements": tuple(f"statement:{code}" for code in CODES)})
+    record_suffixes = (".hea", ".dat", ".mat")
+    records_are = "WFDB records, each a .hea header with its .dat or .mat file,"
+    record_columns = ("age", "sex", "device")
 
     def synthesize(self, source: Path) -> pd.DataFrame:
         from harness.tasks.ecg.synthetic import write_records
@@ -82,6 +85,14 @@ class EcgTask(Task):
         from harness.tasks.ecg.outside import read_arrays
 
         return read_arrays(given, ids, findings, meta)
+
+    def find_records(self, files: Sequence[str]) -> Iterator[tuple[str, Any]]:
+        return ((file.removesuffix(".hea"), file) for file in files if file.endswith(".hea"))
+
+    def read_records(self, records: Mapping[str, Any], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
+        from harness.tasks.ecg import outside
+
+        return outside.read_records(records, findings, meta)
 
     def fetch(self, downloads: "Downloads", rule: str) -> None:
         from harness.tasks.ecg.fetch import fetch_records
@@ -119,6 +130,15 @@ class EcgTask(Task):
 
     def target_labels(self, target: str, table: pd.DataFrame) -> Array:
         return statement_labels(table["statements"])
+
+    def subgroups(self, table: pd.DataFrame) -> pd.DataFrame:
+        groups, faults = super().subgroups(table), table.filter(SIGNAL_QUALITY)
+        return groups if faults.empty else groups.assign(signal_quality=np.where(faults.any(axis=1), "noisy", "clean"))
+
+    def benchmark_id_of_record(self, name: str) -> str | None:
+        from harness.tasks.ecg.outside import ptbxl_id
+
+        return ptbxl_id(name)
 
     def includes_held_out(self, data_set: str, track: Track) -> bool:
         return overlap.includes_any(data_set, {TEST_FOLD, *([VALIDATION_FOLD] if track.scored == "validation" else [])})

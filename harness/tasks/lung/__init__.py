@@ -13,8 +13,9 @@ import pandas as pd
 from harness.core.interface import Array, Inputs, Nodule, Values
 from harness.data.outside import Findings, GivenMeta, Sample
 from harness.data.reading import DataSource, SampleReader, Uri
-from harness.tasks.base import Exported, Task, Track
+from harness.tasks.base import FOLDS, Exported, Task, Track
 from harness.tasks.lung.volumes import SIDE, STRATEGIES, chosen_slices, volume, with_rotations
+from harness.tasks.subgroups import bands
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 _DEPTH_DRAWN = 5
 # A label says whether the rating reaches each of these, so the labels add up to the rating less 1.
 _RATINGS = (2, 3, 4, 5)
+_SIZE_LIMITS_MM = (6, 8, 15)
+# The other codes of a diagnosis are 2, a primary cancer, and 3, a metastasis.
+_UNKNOWN, _BENIGN = 0, 1
 # LIDC-IDRI, and the data sets that are made of it. LUNA25 has other scans.
 _WITH_LIDC = r"lidc|idri\b|lung image database|image database resource|\bluna(?![a-z]| ?(20)?25)|(nodule|med) ?mnist"
 
@@ -53,6 +57,9 @@ class LungTask(Task):
     fingerprint = "e4764b3442b19461f8e1c26382f6d7ce"
     sample_table = "lung-cohort.csv"
     targets = MappingProxyType({"rating": tuple(f"rating>={rating}" for rating in _RATINGS)})
+    record_suffixes = (".png",)
+    records_are = "a folder of numbered PNG slices for each nodule"
+    record_columns = ("pixel_spacing", "slice_thickness")
 
     def synthesize(self, source: Path) -> pd.DataFrame:
         from harness.tasks.lung.synthetic import write_scans
@@ -83,6 +90,16 @@ class LungTask(Task):
         from harness.tasks.lung.outside import read_arrays
 
         return read_arrays(given, int(axes["slices"]), ids, findings, meta)
+
+    def find_records(self, files: Sequence[str]) -> Iterator[tuple[str, Any]]:
+        from harness.tasks.lung.outside import grouped
+
+        return ((place, slices) for (place, _), slices in grouped(files).items())
+
+    def read_records(self, records: Mapping[str, Any], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
+        from harness.tasks.lung.outside import read_records
+
+        return read_records(records, findings, meta)
 
     def fetch(self, downloads: "Downloads", rule: str) -> None:
         from harness.tasks.lung.fetch import fetch_slices
@@ -122,6 +139,14 @@ class LungTask(Task):
 
     def target_labels(self, target: str, table: pd.DataFrame) -> Array:
         return table[["malignancy"]].to_numpy() >= _RATINGS
+
+    def subgroups(self, table: pd.DataFrame) -> pd.DataFrame:
+        groups = super().subgroups(table)
+        return groups.assign(size=bands(table["extent_mm"], _SIZE_LIMITS_MM, " mm")) if "extent_mm" in table else groups
+
+    def diagnoses(self) -> dict[str, bool]:
+        codes = pd.read_csv(FOLDS / "lung-diagnosis.csv", index_col="patient")["diagnosis"]
+        return {str(patient): code != _BENIGN for patient, code in codes.items() if code != _UNKNOWN}
 
     def includes_held_out(self, data_set: str, track: Track) -> bool:
         """Every nodule is tested in some fold, so any part of LIDC-IDRI counts."""
