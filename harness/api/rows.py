@@ -1,7 +1,8 @@
-"""Finds stored results, and one row among them by its id."""
+"""Finds stored results, and the rows among them that a command asks for."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from harness.api.calls import PathLike, as_path, user_call
@@ -10,7 +11,8 @@ from harness.core.errors import InputError, some, unknown
 from harness.core.files import BENCHMARKS
 from harness.records.experiment import Experiment
 from harness.report.folder import has_results, results_in, results_of_run
-from harness.report.rows import ScoredRow, scored_rows
+from harness.report.leaderboard import make_leaderboard
+from harness.report.rows import Row, ScoredRow, scored_rows
 from harness.scoring.conflicts import mark_conflicts
 from harness.scoring.repeats import join_repeats
 from harness.scoring.results import ScoredResult, current_sources
@@ -46,23 +48,38 @@ def find_row(row: str, within: PathLike = "leaderboard") -> ScoredRow:
     """
     if not isinstance(row, str):
         raise InputError(f'Give a row\'s id, such as "ecg/beatnet", not a {type(row).__name__}.')
-    bundle, named = bundle_of(place_of_results(within)), row.split("/")[:2]
-    stated = {path: stated_experiment(path) for path in result_files(bundle)}
-    of_entry = [experiment for experiment in stated.values() if experiment and [experiment.entry] == named[1:]]
-    # Different code under one name is a conflict even across tracks.
-    any_track = len({experiment.entry_source for experiment in of_entry}) > 1
-
-    renamed = names_apart(filter(None, stated.values()))
-
-    def bears_on_row(experiment: Experiment) -> bool:
-        if (experiment.track, experiment.dataset) in renamed:
-            return True
-        return [experiment.track, experiment.entry] == named or (any_track and [experiment.entry] == named[1:])
-
-    others = {path: experiment for path, experiment in stated.items() if experiment and not bears_on_row(experiment)}
-    scored, verifications = open_results(bundle, skipped=others)
-    rows = rows_of(scored, verifications)
+    track, _, entry = "/".join(row.split("/")[:2]).partition("/")
+    bundle = bundle_of(place_of_results(within))
+    others = _not_needed(bundle, lambda experiment: (experiment.track, experiment.entry) == (track, entry))
+    rows = rows_of(*open_results(bundle, skipped=others))
     return pick_row(row, rows, other_ids=(experiment.id for experiment in others.values()))
+
+
+def find_rows(track: str | None, within: PathLike) -> list[Row]:
+    """The rows of one track, or of all, with their intervals and ranks."""
+    bundle = bundle_of(place_of_results(within))
+    others = _not_needed(bundle, lambda experiment: track in (None, experiment.track))
+    rows = make_leaderboard(*open_results(bundle, skipped=others))[0].rows
+    if found := [row for row in rows if track in (None, row.track)]:
+        return found
+    if tracks := sorted({row.track for row in rows} | {experiment.track for experiment in others.values()}):
+        raise InputError(f"{within} has no rows on a track '{track}'. It has rows on {some(tracks, most=15)}.")
+    raise InputError(f"No experiment in {within} has finished, so it has no rows yet.")
+
+
+def _not_needed(bundle: Path, is_wanted: Callable[[Experiment], bool]) -> dict[Path, Experiment]:
+    """The files that cannot change the rows of the wanted experiments."""
+    stated = {path: experiment for path in result_files(bundle) if (experiment := stated_experiment(path))}
+    # Different code under one name is a conflict even across tracks, and data sets under one name are renamed.
+    sources = {(experiment.entry, experiment.entry_source) for experiment in stated.values()}
+    wanted = {experiment.entry for experiment in stated.values() if is_wanted(experiment)}
+    disputed = {entry for entry, count in Counter(entry for entry, _ in sources).items() if count > 1} & wanted
+    renamed = names_apart(stated.values())
+    return {
+        path: found
+        for path, found in stated.items()
+        if not (is_wanted(found) or found.entry in disputed or (found.track, found.dataset) in renamed)
+    }
 
 
 def rows_of(results: Sequence[ScoredResult], verifications: Mapping[str, Verification]) -> list[ScoredRow]:
