@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from tabulate import tabulate
 
 from harness.api.calls import PathLike, user_call
 from harness.api.rows import find_row
-from harness.core.errors import InputError
+from harness.core.errors import InputError, some
 from harness.metrics.bootstrap import ALPHA, Interval, holm
 from harness.metrics.scores import metric_name, track_metric
 from harness.records.trial import LabelledIds
@@ -126,12 +126,15 @@ def compare(first: str, second: str, within: PathLike | Sequence[PathLike] = "le
     places = list(within) if isinstance(within, list | tuple) else [within]
     if len(places) not in (1, 2):
         raise InputError("Give --in once, or twice: the first row's folder and then the second's.")
-    rows = find_row(first, places[0]), find_row(second, places[-1])
+    given = find_row(first, places[0]), find_row(second, places[-1])
+    rows = _on_shared_classes(*given)
     _require_paired(*rows)
     track = rows[0].seeds[0].track
     notes = [f"{found.row.id} is not ranked: {'; '.join(found.row.caveats)}." for found in rows if found.row.caveats]
     if rows[0].row.division != rows[1].row.division:
         notes.append("Only one of the rows has pretrained weights.")
+    if rows != given:
+        notes.append(f"Both are scored on the classes that they share: {some(track.classes, most=12)}.")
     for note in notes:
         log.warning("%s", note)
     one, other = (found.estimate(track.metric) for found in rows)
@@ -149,6 +152,17 @@ def compare(first: str, second: str, within: PathLike | Sequence[PathLike] = "le
     )
 
 
+def _on_shared_classes(first: ScoredRow, second: ScoredRow) -> tuple[ScoredRow, ScoredRow]:
+    """A model that was evaluated on a track may predict only some of its classes."""
+    own, other = first.seeds[0].track.classes, second.seeds[0].track.classes
+    if first.row.track != second.row.track or own == other:
+        return first, second
+    if not (shared := set(own) & set(other)):
+        raise InputError(f"{first.row.id} and {second.row.id} share no class, so their scores do not pair.")
+    first, second = (replace(row, seeds=[seed.on_classes(shared) for seed in row.seeds]) for row in (first, second))
+    return first, second
+
+
 def _require_paired(first: ScoredRow, second: ScoredRow) -> None:
     both = f"{first.row.id} and {second.row.id}"
     if first.row.track != second.row.track:
@@ -157,7 +171,9 @@ def _require_paired(first: ScoredRow, second: ScoredRow) -> None:
         if row.value is None:
             raise InputError(f"{row.id} has no score, as a class has only one label in a fold. Run it on all the data.")
     if _samples(first) != _samples(second):
-        raise InputError(f"{both} were not scored on the same samples. Run both with the same data and limits.")
+        fix = "Run both with the same data and limits"
+        or_else = ", or evaluate with --test-part" if first.row.model or second.row.model else ""
+        raise InputError(f"{both} were not scored on the same samples. {fix}{or_else}.")
 
 
 def _samples(found: ScoredRow) -> dict[str, LabelledIds]:

@@ -60,6 +60,8 @@ class Results:
             a column. `rank` is within the division. A row that has `caveats` has neither an interval nor a rank.
             `repeats` and `repeats_agreeing` are counts. `uses`, `targets` and `pretrained_on` are as the entry declares
             them, and `test_set_in` has those of its pretraining data sets that include the track's test set.
+            A row of `evaluate` has its `model`, the `classes` that it is scored on, and the model's score on those at
+            `home`, with the interval `home_low` to `home_high`.
 
         Examples:
             >>> rows = harness.results("leaderboard").rows()

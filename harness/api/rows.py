@@ -58,7 +58,9 @@ def find_row(row: str, within: PathLike = "leaderboard") -> ScoredRow:
 def find_rows(track: str | None, within: PathLike) -> list[Row]:
     """The rows of one track, or of all, with their intervals and ranks."""
     bundle = bundle_of(place_of_results(within))
-    others = _not_needed(bundle, lambda experiment: track in (None, experiment.track))
+    on_track = (found for found in map(stated_experiment, result_files(bundle)) if found and found.track == track)
+    models = {experiment.origin.id for experiment in on_track if experiment.origin}
+    others = _not_needed(bundle, lambda experiment: track in (None, experiment.track) or experiment.id in models)
     rows = make_leaderboard(*open_results(bundle, skipped=others))[0].rows
     if found := [row for row in rows if track in (None, row.track)]:
         return found

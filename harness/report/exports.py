@@ -20,7 +20,7 @@ _LEADING_COLUMNS = ["id", "track", "entry", "division", "rank", "metric", "value
 _LAST_COLUMNS = [
     *("seeds", "seed_deviation", "parameters", "hyperparameters", "search", "budget", "seconds", "devices", "dtype"),
     *("verification", "repeats", "repeats_agreeing", "caveats", "error", "credit", "description"),
-    *("uses", "targets", "pretrained_on", "test_set_in"),
+    *("uses", "targets", "pretrained_on", "test_set_in", "model", "classes", "home", "home_low", "home_high"),
 ]
 _LONGEST_NOTE = 2000
 
@@ -31,11 +31,12 @@ def rows_frame(rows: Sequence[Row]) -> pd.DataFrame:
         low, high = row.interval or (None, None)
         # A row's precision becomes `dtype`, because that word is also the key of a metric.
         added: dict[str, object] = {"low": low, "high": high, "dtype": row.precision, "precision": None}
+        added |= zip(("home_low", "home_high"), row.home_interval or (None, None), strict=True)
         added |= {"repeats": len(row.repeats), "repeats_agreeing": sum(repeat.agrees for repeat in row.repeats)}
         lines.append(asdict(row) | added | row.metrics)
     metrics = sorted({metric for row in rows for metric in row.metrics})
     table = pd.DataFrame(lines, columns=[*_LEADING_COLUMNS, *metrics, *_LAST_COLUMNS])
-    fractions = dict.fromkeys(("value", "low", "high", "test_value", "seed_deviation"), "float64")
+    fractions = dict.fromkeys(("value", "low", "high", "test_value", "seed_deviation", *_LAST_COLUMNS[-3:]), "float64")
     return table.astype({"rank": "Int64", "parameters": "Int64", **fractions})
 
 
@@ -78,6 +79,9 @@ def as_latex(rows: Sequence[Row]) -> str:
 
 def _latex_blocks(rows: Sequence[Row]) -> Iterator[str]:
     def kind(row: Row) -> str:
+        if row.model:
+            kept = f"kept models{' that are not comparable' * bool(row.caveats)}"
+            return f"Track {row.track}: {kept}, here and on their own track, on the classes {', '.join(row.classes)}."
         if row.caveats:
             return f"Track {row.track}: results that are not comparable."
         origin = "with pretrained weights" if row.division == "pretrained" else "trained from scratch"
@@ -97,6 +101,7 @@ def _latex_line(row: Row) -> dict[str, str]:
         "Entry": row.name,
         metric: number(row.value) or "–",
         "95% interval": span(row.interval),
+        f"{metric} at home": number(row.home) + (f" ({span(row.home_interval)})" if row.home_interval else ""),
         f"Test {metric}": number(row.test_value),
         "Seeds": str(len(row.seeds)),
         "SD": number(row.seed_deviation, ".4f"),

@@ -96,8 +96,10 @@ def make_leaderboard(
     evaluated = by_track[_EVALUATED] = _evaluated_rows(counted, verifications)
     for scored in evaluated:
         board.transfers.append(transfer := transfer_of(scored, results))
-        scored.row.interval = transfer.intervals.get("value")
-        board.rows.append(scored.row)
+        board.rows.append(row := scored.row)
+        if scored.is_comparable:
+            row.interval = transfer.intervals["value"]
+            row.home, row.home_interval = transfer.home, transfer.intervals.get("home")
     board.findings.extend(_open_questions(by_track))
     return board, by_track
 

@@ -116,6 +116,9 @@ class Row:
     rank: int | None = None
     groups: list[str] = field(default_factory=list)
     over_baseline: Difference | None = None
+    # A kept model's score on its own track, on the same classes.
+    home: float | None = None
+    home_interval: Interval | None = None
     # Where the task's labels are ratings, and some of the patients have a confirmed diagnosis.
     diagnoses: DiagnosisScore | None = None
 
