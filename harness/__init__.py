@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from harness.api.datasets import pack, unpack
     from harness.api.differences import PairedDifference, compare
-    from harness.api.evaluations import Evaluation, evaluate
+    from harness.api.evaluations import evaluate
     from harness.api.exports import export
     from harness.api.folds import Fold, Folds, Part, load
     from harness.api.leaderboards import Results, results
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 __version__ = "0.7.0"
 __all__ = [
     "Array",
-    "Evaluation",
     "Fold",
     "Folds",
     "InputError",
@@ -60,7 +59,7 @@ _NAMES_BY_MODULE = {
     "api.datasets": ("pack", "unpack"),
     "api.differences": ("PairedDifference", "compare"),
     "api.exports": ("export",),
-    "api.evaluations": ("Evaluation", "evaluate"),
+    "api.evaluations": ("evaluate",),
     "api.folds": ("Fold", "Folds", "Part", "load"),
     "api.leaderboards": ("Results", "results"),
     "api.models": ("KeptModel", "load_model"),

@@ -107,15 +107,17 @@ def evaluate(
         device: As for `load_model`.
 
     Returns:
-        Its scores on the classes that the model and the track share, beside its score at home on those.
+        Its scores on the classes that the model and the track share, beside its score at home on those:
+        `metrics`, `classes`, `value`, `home`, `intervals` and the other attributes of `Evaluation`.
 
     Raises:
         InputError: If they share no class, or the model has seen a scored sample or cannot predict one.
 
     Examples:
         >>> _ = harness.run("smoke", only="ecg/prior", out="runs/smoke")
-        >>> harness.evaluate("runs/smoke/models/ecg/prior", "ecg-subdiagnostic", synthetic=True)
-        <Evaluation of ecg/prior on ecg-subdiagnostic: AUC 0.5000>
+        >>> found = harness.evaluate("runs/smoke/models/ecg/prior", "ecg-all", synthetic=True, bundle="evaluated")
+        >>> found, found.classes, found.home
+        (<Evaluation of ecg/prior on ecg-all: AUC 0.5000>, ['NORM'], 0.5)
     """
     with user_call(), load_model(model, backend=backend, device=device) as kept:
         record, chosen, findings = kept._ensemble.model, find_track(track), Findings()

@@ -171,7 +171,7 @@ class Folds(Sequence[Fold]):
         return f"<Folds of {self.track}: {len(self)}, with the classes {', '.join(self.classes)}>"
 
     def _part(self, split: Split, name: str) -> Part:
-        if name not in split.parts:
+        if name not in split.parts or not split.parts[name].ids:
             return Part(name, self._data, [], [], np.zeros((0, len(self.classes)), np.float32))
         samples = split.parts[name]
         labels = None if name == "test" else samples.array().astype(np.float32)

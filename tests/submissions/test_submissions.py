@@ -30,6 +30,7 @@ def network(shape="task.input_shape", units=5, activation="sigmoid"):
     [
         pytest.param(task.name, kind, marks=[] if (task.name, kind) == ("ecg", "sklearn") else pytest.mark.slow)
         for task in all_tasks()
+        if task.name == task.kind
         for kind in KINDS
         if kind != "torch"  # test_torch.py trains these, without the workers' start.
     ],

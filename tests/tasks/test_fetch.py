@@ -16,6 +16,7 @@ import pytest
 import tenacity
 
 from harness.core.errors import InputError
+from harness.core.files import write_atomically
 from harness.data import downloads
 from harness.tasks import get_task
 from harness.tasks.lung import cohort, idc
@@ -125,6 +126,20 @@ def test_ptbxl_arrives_whole_through_every_kind_of_failure(server, physionet, tm
     assert contents(tmp_path / "new") == physionet
     assert len(server.asked) == 21 + 8
     assert max(server.waits) == 120
+
+
+def test_only_the_first_folder_of_chapman_arrives_and_it_joins_a_copy(server, tmp_path, monkeypatch):
+    first, last = "WFDBRecords/01/010/JS00001", "WFDBRecords/01/019/JS01052"
+    wanted = {name: name.encode() for name in (f"{first}.hea", f"{first}.mat", f"{last}.mat", "LICENSE.txt")}
+    listed = wanted | {"WFDBRecords/02/020/JS01053.mat": b"", "WFDBRecords/01/../../../JS00002.mat": b""}
+    lines = (f"{hashlib.sha256(body).hexdigest()} {name}\n" for name, body in listed.items())
+    wanted["SHA256SUMS.txt"] = "".join(lines).encode()
+    server.files |= {f"/chapman/{name}": body for name, body in (listed | wanted).items()}
+    server.faults[f"/chapman/{first}.mat"] = ["wrong"]
+    monkeypatch.setenv("HARNESS_MIRROR_ECG_CHAPMAN", f"{server.url}/chapman")
+    write_atomically(tmp_path / f"new/1.0.0/{first}.hea", wanted[f"{first}.hea"])
+    assert fetch(get_task("ecg-chapman"), tmp_path / "new") == 4
+    assert contents(tmp_path / "new/1.0.0") == wanted
 
 
 def test_the_wait_between_attempts_doubles(server, physionet, tmp_path):

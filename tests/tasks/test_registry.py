@@ -130,16 +130,16 @@ def test_a_task_turns_its_own_synthetic_files_into_inputs_and_a_picture(toy, nam
 def test_a_track_splits_its_labelled_samples_and_scores_each_at_most_once(toy, name, synthetic, tmp_path):
     track = get_track(name)
     assert track.metric in track.shown
-    assert track.task in load_entry(entry_folders(tmp_path)[track.baseline]).card.tasks
+    assert get_task(track.task).kind in load_entry(entry_folders(tmp_path)[track.baseline]).card.tasks
     folds = track.folds(prepare_synthetic(get_task(track.task))[1] if synthetic else None)
     assert folds.index.is_unique and folds[list(track.classes)].isin([0, 1]).all(axis=None)
     scored = []
     for search_fold in track.search_folds(folds):
-        assert "validation" in search_fold.search.held_out
+        assert ("validation" in search_fold.search.held_out) != track.test_only
         scored += [sample for split in search_fold.evaluation for sample in split.held_out[track.scored].ids]
         for split in (search_fold.search, *search_fold.evaluation):
             assert split.classes == track.classes
-            for part in split.parts.values():
+            for part in filter(lambda part: part.ids, split.parts.values()):
                 assert np.array_equal(part.array(), folds.loc[part.ids, list(track.classes)])
             for first, second in combinations(split.parts.values(), 2):
                 assert set(first.ids).isdisjoint(second.ids)
