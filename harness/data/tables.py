@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -62,14 +63,19 @@ def read_table(path: Path, wanted: Sequence[str], optional: Sequence[str] | None
 
 
 def header_of(cells: Iterable[object]) -> list[str]:
-    return [" ".join(str(cell).split()).lower() for cell in cells]
+    return [plain(str(cell)) for cell in cells]
+
+
+def plain(text: str) -> str:
+    """Equal for spellings that differ only in case, in spaces, or in how accents are stored."""
+    return " ".join(unicodedata.normalize("NFC", text).split()).lower()
 
 
 def find_columns(header: list[str], wanted: Sequence[str], optional: Sequence[str], source: object) -> dict[str, int]:
     """The place of each wanted column, and then of each optional one. It is empty if a wanted one is missing."""
     places = {}
     for name in (*wanted, *optional):
-        [key], others = header_of([name]), _OTHER_NAMES.get(name)
+        key, others = plain(name), _OTHER_NAMES.get(name)
         found = [place for place, cell in enumerate(header) if cell == key]
         found = found or [place for place, cell in enumerate(header) if others and re.fullmatch(others, cell)]
         if found:

@@ -1,14 +1,19 @@
 """The contract that every task and track keeps, and what registering one gives."""
 
+import os
 import pickle
+import subprocess
 import sys
+import threading
 from dataclasses import replace
-from importlib import import_module
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from sklearn.datasets import load_breast_cancer
+from sklearn.metrics import roc_auc_score
 
 import harness
 from harness.bundle import read_bundle
@@ -17,101 +22,32 @@ from harness.core.errors import InputError
 from harness.tasks import all_tasks, all_tracks, get_task, get_track, main_track
 from harness.tasks.preparation import prepare_synthetic
 
-TOY = """
-from collections import Counter
-from contextlib import nullcontext
-from pathlib import Path
-
-import numpy as np
-import pandas as pd
-
-from harness.data.reading import Block, Problems, SampleReader
-from harness.data.splits import SearchFold, Split
-from harness.tasks.base import Task, Track
+EXAMPLE = Path(__file__).parents[2] / "examples/breast-cytology"
 
 
-class Points(SampleReader):
-    needs = "points.csv"
-
-    @property
-    def catalogue(self):
-        return pd.read_csv(self.source / "points.csv", dtype={"id": str}, index_col="id")
-
-    def blocks(self):
-        yield Block(self.catalogue.index.tolist(), {"points": self.catalogue[["x", "y"]].to_numpy("float32")})
-
-    def excluded(self):
-        return Counter()
-
-
-class ToyTask(Task):
-    name = folder = other_names = "toy"
-    notice = "Downloading 2 kB of points to {folder}."
-    fingerprint = "0" * 32
-
-    def synthesize(self, source):
-        source.mkdir(parents=True)
-        points = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=["x", "y"])
-        points.to_csv(source / "points.csv", index_label="id")
-        return Points(source, Problems()).catalogue
-
-    def read(self, source, rule="", catalogue=None):
-        return nullcontext(Points(source, Problems()))
-
-    def fetch(self, downloads, rule):
-        self.synthesize(downloads.folder)
-
-    def draw(self, figure, samples):
-        figure.subplots().scatter(*np.transpose(list(samples.values())))
-
-    def samples(self, arrays, rows):
-        return np.asarray(arrays["points"][rows])
-
-    def input_shape(self, axes):
-        return (2,)
-
-
-def draw_folds(points):
-    return pd.DataFrame({"patient": points.index, "right": (points["x"] > 0).astype(int), "fold": np.arange(60) % 3})
-
-
-def make_splits(folds, classes):
-    split = Split.of("fixed", folds, classes, {"validation": folds["fold"] == 1, "test": folds["fold"] == 2})
-    return [SearchFold(split, [split])]
-
-
-TASK = ToyTask()
-TRACK = Track(
-    name="toy", task="toy", classes=("right",), rules="Three folds.", ranked=True, metric="auc", scored="test",
-    objective="auc", shown=("auc",), baseline="line", draw_folds=draw_folds, make_splits=make_splits,
-    folds_folder=Path(__file__).parent,
-)
-"""
-LINE = """
-from sklearn.linear_model import LogisticRegression
-
-def build(hp, task):
-    assert (task.name, task.classes, task.input_shape) == ("toy", ("right",), (2,))
-    return LogisticRegression()
-"""
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A folder into which pip has installed the example package."""
+    folder = tmp_path_factory.mktemp("site")
+    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check", "--no-cache-dir"]
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "--quiet", *offline, "--target", folder, EXAMPLE], check=True
+    )
+    return folder
 
 
 @pytest.fixture
-def toy(registry, write, entry, tmp_path, monkeypatch):
-    """Registers a task from a package of its own, with its fixed folds and its baseline."""
-    package = write("package/toy_task.py", TOY).parent
-    monkeypatch.syspath_prepend(package)
-    monkeypatch.setenv("PYTHONPATH", str(package))
-    module = import_module("toy_task")
-    module.draw_folds(module.TASK.synthesize(tmp_path / "toy")).to_csv(package / "toy.csv")
-    entry("line", LINE, "toy")
-    registry.register_task(module.TASK, module.TRACK)
+def package(site, registry, monkeypatch):
+    """As in a new process, with the example package installed."""
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    monkeypatch.setattr(registry.registry, "_loaded", threading.Event())
     yield
-    del sys.modules["toy_task"]
+    sys.modules.pop("harness_cytology", None)
 
 
-@pytest.mark.parametrize("name", [*(task.name for task in all_tasks()), "toy"])
-def test_a_task_turns_its_own_synthetic_files_into_inputs_and_a_picture(toy, name):
+@pytest.mark.parametrize("name", [*(task.name for task in all_tasks()), "cytology"])
+def test_a_task_turns_its_own_synthetic_files_into_inputs_and_a_picture(package, name):
     task = pickle.loads(pickle.dumps(get_task(name)))
     prepared, _ = prepare_synthetic(task)
     assert prepared.ids.is_unique and main_track(name).task == name
@@ -126,11 +62,11 @@ def test_a_task_turns_its_own_synthetic_files_into_inputs_and_a_picture(toy, nam
 
 
 @pytest.mark.parametrize("synthetic", [False, True], ids=["fixed folds", "drawn folds"])
-@pytest.mark.parametrize("name", [*(track.name for track in all_tracks()), "toy"])
-def test_a_track_splits_its_labelled_samples_and_scores_each_at_most_once(toy, name, synthetic, tmp_path):
+@pytest.mark.parametrize("name", [*(track.name for track in all_tracks()), "cytology"])
+def test_a_track_splits_its_labelled_samples_and_scores_each_at_most_once(package, name, synthetic):
     track = get_track(name)
     assert track.metric in track.shown
-    assert track.task in load_entry(entry_folders(tmp_path)[track.baseline]).card.tasks
+    assert track.task in load_entry(entry_folders(EXAMPLE)[track.baseline]).card.tasks
     folds = track.folds(prepare_synthetic(get_task(track.task))[1] if synthetic else None)
     assert folds.index.is_unique and folds[list(track.classes)].isin([0, 1]).all(axis=None)
     scored = []
@@ -168,10 +104,40 @@ def test_other_class_names_for_the_same_labels_make_other_trials():
 
 
 @pytest.mark.slow
-def test_a_registered_task_is_trained_in_a_worker(toy, write, tmp_path):
-    done = harness.run(write("m.yaml", "{synthetic: true, tracks: toy, entries: line}"), out=tmp_path / "run")
-    [result] = read_bundle(done.out / "bundle")
-    assert (done.trained, done.failed) == (1, 0) and result.scores["auc"] > 0.95
+def test_an_installed_package_s_task_goes_through_to_a_ranked_row(package, tmp_path, monkeypatch, empty_cache):
+    get_track("ecg")
+    assert "harness_cytology" not in sys.modules
+    # Its data comes with scikit-learn.
+    monkeypatch.delenv("HARNESS_OFFLINE")
+    done = harness.run(EXAMPLE / "cytology.yaml", out=tmp_path / "run", workers=1)
+    [row] = done.results.rows().to_dict("records")
+    assert (row["id"], row["rank"], row["caveats"], done.trained) == ("cytology/logistic/grid", 1, [], 2)
+    predicted = done.results.predictions(row["id"])
+    is_malignant = load_breast_cancer().target[predicted["id"].astype(int)] == 0
+    assert row["value"] == pytest.approx(roc_auc_score(is_malignant, predicted["malignant"])) and row["value"] > 0.95
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("import absent_library", "No module named 'absent_library'"),
+        ("", "has no attribute 'register'"),
+        ("def register(): raise SystemExit('old harness')", "old harness"),
+        (
+            "from dataclasses import replace\nfrom harness.tasks import *\n"
+            "def register(): [register_track(replace(get_track('ecg'), name=n, rules='')) for n in ('half', 'ecg')]",
+            "There is a track named ecg already",
+        ),
+    ],
+)
+def test_a_broken_package_gets_a_sentence_and_adds_nothing(package, write, monkeypatch, command, code, cause):
+    write("site/broken-1.dist-info/METADATA", "Name: broken\nVersion: 1\n")
+    write("site/broken-1.dist-info/entry_points.txt", "[harness.tasks]\nbroken = broken_task:register\n")
+    monkeypatch.syspath_prepend(write("site/broken_task.py", code).parent)
+    answer = command("score", "half", "predictions.csv", code=2)
+    sys.modules.pop("broken_task", None)
+    assert "unknown track 'half'" in answer["error"] and "cytology" in answer["error"]
+    assert answer["stderr"].count("The package broken adds no task") == 1 and cause in answer["stderr"]
 
 
 @pytest.mark.slow

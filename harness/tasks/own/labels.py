@@ -11,7 +11,7 @@ import pandas as pd
 from harness.core.errors import InputError, some
 from harness.data.ids import whole_number
 from harness.data.outside import GivenMeta
-from harness.data.tables import read_table
+from harness.data.tables import plain, read_table
 from harness.records.dataset import PARTS, TEST, TRAIN, VALIDATION
 from harness.tasks.own.records import Records
 
@@ -42,7 +42,7 @@ def read_labels(path: Path, classes: Sequence[str], described: Sequence[str], re
 
     def parsed(column: str, parse: Callable[[str], object], fix: str) -> "pd.Series[str]":
         values = cells[column].map({cell: parse(cell) for cell in set(cells[column])})
-        if wrong := [f"'{cell[:40]}' on {line}" for line, cell in cells[column][values.isna()].items()]:
+        if wrong := [f"{_quoted(cell)} on {line}" for line, cell in cells[column][values.isna()].items()]:
             problems.append(f"{path}: column {column} has {some(wrong, most=3)}. {fix}")
         return values
 
@@ -51,7 +51,8 @@ def read_labels(path: Path, classes: Sequence[str], described: Sequence[str], re
     table = pd.DataFrame({name: parsed(name, _label, "Give each row 0 or 1.") for name in classes})
     if has_patients := "patient" in cells:
         keys = parsed("patient", _patient, "Name each row's patient, so that none is both trained and tested on.")
-    table.insert(0, "patient", cells["patient"].groupby(keys).transform("min") if has_patients else ids)
+        patients = cells["patient"].map(lambda cell: _number(cell) or cell).groupby(keys).transform("min")
+    table.insert(0, "patient", patients if has_patients else ids)
     if "fold" in cells and cells["fold"].any():
         fix = "Give every row a fold's number, or every row one of train, validation and test."
         is_numbered = cells["fold"].map(_fold_number).notna().mean() > 0.5
@@ -89,6 +90,10 @@ def _ids(cells: "pd.Series[str]", records: Records, path: Path, problems: list[s
     return ids
 
 
+def _quoted(cell: str) -> str:
+    return f"'{cell[:40]}'" if cell else "an empty cell"
+
+
 def _number(cell: str) -> str | None:
     return whole_number(cell) if re.fullmatch(r"\d+([.,]0{1,2})?", cell) else None
 
@@ -99,7 +104,7 @@ def _label(cell: str) -> int | None:
 
 def _patient(cell: str) -> str | None:
     """Equal for two spellings of one patient, such as 007 and 7."""
-    return None if cell.lower() in _UNKNOWN else _number(cell) or " ".join(cell.casefold().split())
+    return None if cell.lower() in _UNKNOWN else _number(cell) or plain(cell)
 
 
 def _fold_number(cell: str) -> str | None:

@@ -19,6 +19,7 @@ from harness.data.ids import whole_number
 from harness.data.outside import Findings, GivenMeta
 from harness.data.prepared import OWN_CACHE, Prepared, draft_folder, write_blocks
 from harness.data.reading import Block, describe_contents
+from harness.data.tables import plain
 from harness.tasks.base import Task
 from harness.tasks.preparation import READER_REVISION
 
@@ -52,14 +53,14 @@ class Records:
             self._paths[name] = str(path)
             self._by_number[whole_number(path.name)].append(name)
             for start in range(len(path.parts)):
-                self._by_path["/".join(path.parts[start:]).lower()].append(name)
+                self._by_path[plain("/".join(path.parts[start:]))].append(name)
         self._by_number.pop(None, None)
 
     def named(self, cell: str) -> list[str]:
         """The records that an id may mean. Spreadsheets drop leading zeros, and people add folders and endings."""
         if cell in self.by_name:
             return [cell]
-        path = cell.lower().replace("\\", "/").removeprefix("./")
+        path = plain(cell).replace("\\", "/").removeprefix("./")
         stem, ending = os.path.splitext(path)  # noqa: PTH122 (it may be no path)
         path = stem if ending in self.task.record_suffixes else path
         return self._by_path.get(path) or self._by_number.get(None if "/" in path else whole_number(path), [])

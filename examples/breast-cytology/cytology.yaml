@@ -1,0 +1,3 @@
+tracks: cytology
+entries: logistic
+search: grid

@@ -1,0 +1,3 @@
+name: logistic
+tasks: [cytology]
+description: Logistic regression on the 30 standardised measurements.
