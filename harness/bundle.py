@@ -14,7 +14,7 @@ from harness.core.files import digest
 from harness.records.dataset import Dataset
 from harness.records.experiment import Experiment
 from harness.records.store import read_record, write_record
-from harness.records.trial import FULL_PRECISION, LabelledIds, Part, Record, Trial
+from harness.records.trial import FULL_PRECISION, LabelledIds, Part, Rankings, Record, Trial
 
 # In place of the source's hash, for predictions made outside the harness.
 OUTSIDE = "outside"
@@ -33,7 +33,7 @@ class Result(Record):
     description: Annotated[str, Field(max_length=2**20)]
     data: Annotated[str, Field(pattern=r"^[0-9a-f]+$")]
     truth: dict[str, dict[Part, LabelledIds]]
-    # Every point tried, in order, without test predictions.
+    # Every point tried, in order, without test predictions. With many classes, it has only `Rankings`.
     search: list[Trial]
     # The chosen point on each split that the track scores.
     evaluation: list[Trial]
@@ -47,7 +47,7 @@ class Result(Record):
     @field_validator("format", mode="before")
     @classmethod
     def _migrate(cls, given: object) -> object:
-        """Format 4 has no own data sets or evaluated models, 3 no declarations, 2 no `source`, and 1 no `scores`."""
+        """Format 4 lacks `dataset`, `members` and rankings, 3 also declarations, 2 `source`, and 1 `scores`."""
         return 5 if given in (1, 2, 3, 4) else given
 
     @model_validator(mode="after")
@@ -65,6 +65,8 @@ class Result(Record):
                     raise ValueError(f"the {part} predictions of {trial.spec.split} do not match its samples")
                 if not ((values >= 0) & (values <= 1)).all():
                     raise ValueError(f"the {part} predictions of {trial.spec.split} are not probabilities")
+        if any(isinstance(values, Rankings) for trial in self.evaluation for values in trial.predictions.values()):
+            raise ValueError("a scored trial has rankings in place of its predictions")
         return self
 
     @property
