@@ -36,7 +36,7 @@ def make_report(
     Examples:
         >>> found = harness.make_report("ecg/beatnet", out="reports")
         >>> found.subgroups["sex"]["female"].samples, str(found.page)
-        (1046, 'reports/ecg_beatnet/report.md')
+        (1048, 'reports/ecg_beatnet/report.md')
     """
     if not (isinstance(specificity, Real) and 0 < specificity <= 1):
         raise InputError(f"The specificity must be above 0 and at most 1, such as 0.9 for 90%, not {specificity!r}.")

@@ -20,7 +20,8 @@ SYNTHETIC = "**These scores come from made-up data.** They show that the harness
 DIAGNOSES = "AUC on diagnoses"
 ABOUT_DIAGNOSES = (
     "The track's labels are radiologists' ratings. This scores the same predictions against the patients who have a "
-    "confirmed diagnosis, each by their highest out-of-fold prediction. It plays no part in a rank."
+    "confirmed diagnosis, each by their highest out-of-fold prediction. It plays no part in a rank, and "
+    "another track can test other patients."
 )
 
 
