@@ -58,31 +58,52 @@ class _Parts:
     @classmethod
     def of(cls, samples: Samples) -> Self:
         (count, classes), patients = samples.labels.shape, _patients_behind(samples)
-        areas, variances = np.empty(classes), np.zeros(classes)
-        influence, ranks = np.empty((classes, count)), np.zeros((classes, count))
-        evenly_spread = (np.arange(count) - (count - 1) / 2) / count * np.sqrt(12)
-        for column, (labels, values) in enumerate(zip(samples.labels.T, samples.probabilities.T, strict=True)):
-            places = np.unique(values, return_inverse=True)[1]
-            # Ties are broken, or a model that says 0 for nearly every sample would look certain.
-            if places.any():
-                ranks[column, np.argsort(places * count + np.arange(count))] = evenly_spread
-            # The share of its pairs that each sample has in the right order.
-            won = np.where(labels, _share_below(places, ~labels), 1 - _share_below(places, labels))
-            areas[column], positives = won[labels].mean(), labels.sum()
-            influence[column] = (won - areas[column]) / np.where(labels, positives, count - positives)
-            if patients[column] > 1:
-                variances[column] = won[labels if 2 * positives <= count else ~labels].var(ddof=1)
+        # All classes are done at once, each in a row: a report does this for every subgroup and seed.
+        labels = np.ascontiguousarray(samples.labels.T)
+        positives = np.count_nonzero(labels, axis=1, keepdims=True)
+        won, order, is_constant = _pairs_won(labels, np.ascontiguousarray(samples.probabilities.T), positives)
+        areas = (won * labels).sum(axis=1, keepdims=True) / positives
+        excess, is_fewer = won - areas, labels == (2 * positives <= count)
+        squares = np.einsum("ij,ij->i", excess * is_fewer, excess)
+        fewer = np.count_nonzero(is_fewer, axis=1)
+        variances = np.where(patients > 1, squares / np.maximum(fewer - 1, 1), 0)
+        influence = excess / np.where(labels, positives, count - positives)
+        # Ties are broken, or a model that says 0 for nearly every sample would look certain.
+        ranks = np.empty((classes, count))
+        np.put_along_axis(ranks, order, (np.arange(count) - (count - 1) / 2) / count * np.sqrt(12), axis=1)
+        ranks[is_constant] = 0
         # The seed is the same for all models on these samples, and differs between folds.
         seed = zlib.crc32(samples.labels.tobytes() + samples.weights[:, 0].tobytes())
         drawn = np.random.RandomState(seed).randint(count, size=(samples.weights.shape[1], classes))
-        noise = ranks[np.arange(classes), drawn] / patients
-        return cls(areas, patients, variances, influence.T, noise)
+        noise = ranks.take(drawn + count * np.arange(classes)) / patients
+        return cls(areas[:, 0], patients, variances, influence.T, noise)
 
 
-def _share_below(places: Array, chosen: Array) -> Array:
-    """For each sample, the share of the chosen ones that lie below it. A tie counts half."""
-    counts = np.bincount(places, chosen)
-    return ((counts.cumsum() - counts / 2) / counts.sum())[places]
+def _pairs_won(labels: Array, values: Array, positives: Array) -> tuple[Array, Array, Array]:
+    """For classes × samples: the share of its pairs that each sample has in the right order, a tie counting half.
+
+    Also each class's samples from the lowest value up, with ties in their given order, and whether all of them tie.
+    """
+    count, order = labels.shape[1], np.argsort(values, axis=1)
+    starts = count * np.arange(len(labels))[:, None]
+    ordered, is_first = values.take(order + starts), np.ones(labels.shape, bool)
+    is_first[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    # Runs of equal values are numbered on through all the classes.
+    runs = is_first.cumsum().reshape(labels.shape) - 1
+    order = np.sort(runs * count + order, axis=1) - runs * count
+    is_positive = labels.take(order + starts)
+
+    def below(counts: Array) -> Array:
+        totals = counts.cumsum()
+        return (totals - counts / 2).take(runs) - (totals - counts)[runs[:, :1]]
+
+    positives_below = below(np.bincount(runs.ravel(), is_positive.ravel()))
+    negatives_below = below(np.bincount(runs.ravel())) - positives_below
+    won = np.empty(labels.shape)
+    won.put(
+        order + starts, np.where(is_positive, negatives_below / (count - positives), 1 - positives_below / positives)
+    )
+    return won, order, runs[:, 0] == runs[:, -1]
 
 
 def _patients_behind(samples: Samples) -> Array:
@@ -90,6 +111,7 @@ def _patients_behind(samples: Samples) -> Array:
     # A patient's samples are drawn together, and no two patients are drawn alike 64 times over.
     start = np.ascontiguousarray(samples.weights[:, :64])
     patients = np.unique(start.view(f"V{start[0].nbytes}").ravel(), return_inverse=True)[1]
-    return np.array(
-        [min(np.count_nonzero(np.bincount(patients, side)) for side in (has, ~has)) for has in samples.labels.T]
-    )
+    classes, totals = samples.labels.shape[1], np.bincount(patients)[:, None]
+    rows, columns = np.divmod(np.flatnonzero(samples.labels), classes)
+    positives = np.bincount(patients[rows] * classes + columns, minlength=len(totals) * classes).reshape(-1, classes)
+    return np.minimum(np.count_nonzero(positives, axis=0), np.count_nonzero(positives < totals, axis=0))
