@@ -2,8 +2,9 @@
 
 `load` gives a track's folds as arrays, `score` scores predictions made on them, `run` trains a matrix of entries, and
 `results` opens a leaderboard or a run as DataFrames. `compare` tests two rows' difference, and `export` gives tables
-and predictions as text. `load_model` opens a model that a run has kept. `pack` and `unpack` carry data to an offline
-machine. Bad input raises `InputError`. Entries import `Recipe` and their other types from here too.
+and predictions as text. `load_model` opens a model that a run has kept, and `evaluate` scores one on another track.
+`pack` and `unpack` carry data to an offline machine. Bad input raises `InputError`. Entries import `Recipe` and their
+other types from here too.
 """
 
 from importlib import import_module
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from harness.api.datasets import pack, unpack
     from harness.api.differences import PairedDifference, compare
+    from harness.api.evaluations import Evaluation, evaluate
     from harness.api.exports import export
     from harness.api.folds import Fold, Folds, Part, load
     from harness.api.leaderboards import Results, results
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 __version__ = "0.7.0"
 __all__ = [
     "Array",
+    "Evaluation",
     "Fold",
     "Folds",
     "InputError",
@@ -40,6 +43,7 @@ __all__ = [
     "Score",
     "TaskInfo",
     "compare",
+    "evaluate",
     "export",
     "load",
     "load_model",
@@ -56,6 +60,7 @@ _NAMES_BY_MODULE = {
     "api.datasets": ("pack", "unpack"),
     "api.differences": ("PairedDifference", "compare"),
     "api.exports": ("export",),
+    "api.evaluations": ("Evaluation", "evaluate"),
     "api.folds": ("Fold", "Folds", "Part", "load"),
     "api.leaderboards": ("Results", "results"),
     "api.models": ("KeptModel", "load_model"),

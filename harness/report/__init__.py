@@ -31,15 +31,17 @@ from harness.report.halving import halving_section
 from harness.report.leaderboard import Leaderboard, make_leaderboard, trials_csv
 from harness.report.markdown import page
 from harness.report.partials import keep_partials, not_finished, partials_in
-from harness.report.track_page import track_page
+from harness.report.privacy import keeping_own_data_private
+from harness.report.track_page import opening, track_page
+from harness.report.transfers_page import transfers_section
 from harness.scoring.merging import is_copy, merge
 from harness.scoring.partial import PartialResult, completed, for_claims, partial_files, still_needed, without_result
 from harness.scoring.repeats import Repeat
 from harness.scoring.results import current_sources
+from harness.scoring.tracks import tracks_of
 from harness.scoring.unfinished import Unfinished
 from harness.scoring.validity import check_results
 from harness.submissions.verifications import read_verifications
-from harness.tasks import all_tracks
 
 
 @dataclass(frozen=True)
@@ -68,19 +70,24 @@ def write_leaderboard(
     partials = without_result(partials, results.values())
     unfinished = not_finished(unfinished, partials)
     board, scored_rows = make_leaderboard(scored, read_verifications(folder), for_claims(partials, sources))
-    of_claims = {track.name: list(claim_figures(track, board.claims_on(track.name))) for track in all_tracks()}
+    tracks = tracks_of(scored)
+    of_claims = {track.name: list(claim_figures(track, board.claims_on(track.name))) for track in tracks}
     pages = {"README.md": front_page(board, unfinished), "claims.md": claims_page(board, of_claims)}
     pages["context.md"] = context_page()
     if comparison:
         pages[CHANGES_PAGE] = changes_page(comparison)
     figures: dict[str, FigureSpec] = {}
-    for track in all_tracks():
+    for track in tracks:
         of_track = list(track_figures(track, scored_rows[track.name]))
         figures |= {figure.file: figure for figure in of_track + of_claims[track.name]}
         if rows := board.rows_on(track.name):
             pages[f"{track.name}.md"] = chain(
                 track_page(track, rows, of_track), halving_section(scored_rows[track.name])
             )
+        if evaluated := board.evaluated_on(track.name):
+            start = pages.get(f"{track.name}.md") or opening(track, evaluated)
+            section = transfers_section(evaluated, board.transfers, by_class=True)
+            pages[f"{track.name}.md"] = chain(start, ["## Models from other tracks"], section)
 
     progress = {"unfinished": list(map(asdict, unfinished))} if unfinished else {}
     summary = json.dumps(asdict(board) | progress, indent=1) + "\n"
@@ -105,7 +112,9 @@ def publish(bundles: Sequence[Path], folder: Path, against: Reference | None = N
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
         kept = results_in(store)
-        added += completed(partials := partials_in(store, bundles))
+        partials = partials_in(store, bundles)
+        added, partials = keeping_own_data_private(folder, kept.values(), added, partials)
+        added += completed(partials)
         results = merge(kept, added)
         partials = still_needed(partials, results.values())
         changed = {name: result for name, result in results.items() if result != kept.get(name)}

@@ -20,8 +20,9 @@ from harness.report.track_page import (
     row_tables,
     rules,
 )
+from harness.report.transfers_page import transfers_section
 from harness.scoring.unfinished import Unfinished
-from harness.tasks import all_tracks, get_track
+from harness.tasks import get_track
 
 _TOP = 10
 
@@ -46,7 +47,9 @@ def front_page(board: Leaderboard, unfinished: Sequence[Unfinished]) -> Iterator
     if not all(row.synthetic for row in board.rows) or any(claim.measured is not None for claim in board.claims):
         yield from _headlines(board)
         yield from _conclusions(board)
-    for track in sorted(all_tracks(), key=lambda track: not track.ranked):
+    for track in sorted(
+        map(get_track, dict.fromkeys(row.track for row in board.rows)), key=lambda track: not track.ranked
+    ):
         if rows := board.rows_on(track.name):
             yield from (f"## Track `{track.name}`", rules(track))
             top = [row for name in DIVISIONS for row in [row for row in rows if row.division == name][:_TOP]]
@@ -54,6 +57,10 @@ def front_page(board: Leaderboard, unfinished: Sequence[Unfinished]) -> Iterator
             yield from diagnoses_note(top)
             rest = f"{len(rows) - len(top)} more, and all" if len(rows) > len(top) else "All"
             yield f"[{rest} metrics, costs and figures, with a key to the columns]({track.name}.md)."
+        if evaluated := board.evaluated_on(track.name):
+            yield from [] if rows else (f"## Track `{track.name}`", rules(track))
+            yield from transfers_section(evaluated, board.transfers)
+            yield f"[The AUC of each class, here and at home]({track.name}.md)."
     if unfinished:
         yield "## Not finished"
         yield (

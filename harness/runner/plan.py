@@ -23,7 +23,7 @@ from harness.experiments.throughput import remember_throughput, timed_with
 from harness.runner.context import RunConfig, RunContext
 from harness.runner.measure import measure_throughput
 from harness.search.space import History
-from harness.tasks import get_task, get_track
+from harness.tasks import get_task, track_of
 from harness.tasks.obtain import find_prepared
 from harness.training.engines import Engine
 
@@ -51,13 +51,14 @@ def _measure(studies: list[Study], context: RunContext) -> None:
     alike: dict[object, list[Study]] = defaultdict(list)
     for study in studies:
         alike[study.entry.source, timed_with(study)].append(study)
-    logs, engine = cache_folder() / "paces", context.engine
+    own = (get_task(track_of(study.experiment).task).cache for study in studies if study.experiment.dataset)
+    logs, engine = next(own, cache_folder()) / "paces", context.engine
     with closing(LocalExecutor(engine, logs)) as executor:
         scheduler, to_start = Scheduler(executor, engine, logs), _seconds_to_start(executor, engine, logs)
         for group in alike.values():
             study, point = _most_typical(group)
             log.info("Timing %s with %s", study.entry.name, scheduler)
-            track = get_track(study.experiment.track)
+            track = track_of(study.experiment)
             stand_in = not (context.matrix.synthetic or find_prepared(get_task(track.task), context.config.data))
             timed = study
             if stand_in:

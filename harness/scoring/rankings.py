@@ -7,7 +7,7 @@ from harness.core.interface import Array
 from harness.metrics.registry import THRESHOLD
 from harness.metrics.scores import track_metric
 from harness.records.trial import Rankings, Trial
-from harness.tasks import get_track
+from harness.tasks import track_of
 
 # Searches on up to this many classes are small enough to keep whole, and their results' seals must stay as they are.
 _MOST_CLASSES_KEPT_WHOLE = 5
@@ -15,7 +15,7 @@ _MOST_CLASSES_KEPT_WHOLE = 5
 
 def as_searched(trial: Trial, result: Result) -> Trial:
     """Without test predictions, which would only tempt a choice by them. With many classes, it has only rankings."""
-    track, values = get_track(result.experiment.track), trial.predictions.get("validation")
+    track, values = track_of(result.experiment), trial.predictions.get("validation")
     only_chooses = track.scored == "test" and track_metric(track, track.objective).ordinal
     if values and only_chooses and values.columns > _MOST_CLASSES_KEPT_WHOLE and not isinstance(values, Rankings):
         values = rankings_of(result.truth[trial.spec.split]["validation"].array(), values.array())

@@ -16,9 +16,10 @@ from harness.records.experiment import Experiment
 from harness.records.trial import Trial
 from harness.scoring.conflicts import agree
 from harness.scoring.rankings import as_searched
-from harness.scoring.results import ALTERED_FOLDS, MISSTATED, Aliases, ScoredResult, source_aliases
+from harness.scoring.results import ALTERED_FOLDS, CHANGED, MISSTATED, Aliases, ScoredResult, source_aliases
+from harness.scoring.tracks import names_apart
 from harness.search.halving import was_stopped
-from harness.tasks import get_track
+from harness.tasks import track_of
 
 # For one entry on a ranked track, in each fold and seed. The paper's grid has 45.
 TUNING_BUDGET = 50
@@ -59,10 +60,16 @@ def check_candidates(candidates: Sequence[Candidate]) -> list[list[Caveat]]:
     """The caveats of each. Variants of an entry are checked together, because they share its budget."""
     trials: dict[object, dict[str, int]] = defaultdict(dict)
     for candidate in sorted(candidates, key=lambda candidate: candidate.trials):
-        trials[candidate.budget_key][candidate.variant] = candidate.trials or 1
+        if not candidate.experiment.origin:
+            trials[candidate.budget_key][candidate.variant] = candidate.trials or 1
     found = [list(run_caveats(candidate.experiment, candidate.data)) for candidate in candidates]
     for candidate, caveats in zip(candidates, found, strict=True):
-        if get_track(candidate.experiment.track).ranked:
+        if origin := candidate.experiment.origin:
+            caveats += [
+                *(Caveat(f"model's run: {note}") for note in origin.caveats),
+                *undeclared_weights(candidate.facts),
+            ]
+        elif track_of(candidate.experiment).ranked:
             caveats += [*_over_budget(trials[candidate.budget_key].values()), *undeclared_weights(candidate.facts)]
     return found
 
@@ -87,7 +94,7 @@ def run_caveats(experiment: Experiment, data: str) -> Iterator[Caveat]:
     """How it falls short of a full run on the real data."""
     if experiment.synthetic:
         yield Caveat("synthetic data")
-    elif data != get_track(experiment.track).reference_data:
+    elif data != track_of(experiment).reference_data:
         yield Caveat("partial or altered data")
     if limits := experiment.limits.model_dump(exclude_none=True):
         yield Caveat("shortened (" + ", ".join(f"{name} ≤ {cap:,}" for name, cap in limits.items()) + ")")
@@ -119,7 +126,11 @@ def check_results(
     `search_folds_of` gives the splits that a result should have run on, or None where they are not known.
     """
     aliases = aliases or source_aliases(results.values(), sources)
-    found = [ScoredResult(results[file], file, aliases, place) for place, file in enumerate(results)]
+    names = names_apart(result.experiment for result in results.values())
+    found = [
+        ScoredResult(result, file, aliases, place, names.get((result.experiment.track, result.experiment.dataset), ""))
+        for place, (file, result) in enumerate(results.items())
+    ]
     found.sort(key=lambda scored: scored.file)
     finished = [scored for scored in found if not scored.result.error]
     checked = dict(zip(finished, check_candidates([_candidate(scored, sources) for scored in finished]), strict=True))
@@ -146,7 +157,7 @@ def _candidate(scored: ScoredResult, sources: Mapping[str, Source]) -> Candidate
 def _against_source(scored: ScoredResult, source: Source | None) -> Iterator[Caveat]:
     """Where it differs from what today's code would give."""
     if source and source.hash != scored.experiment.entry_source:
-        yield Caveat("the entry has changed since")
+        yield Caveat(CHANGED)
     elif source and source.declarations.identity != scored.result.declarations.identity:
         yield MISDECLARED
     if any(trial.outdated for trial in scored.trials):
