@@ -47,6 +47,8 @@ def _opening(report: Report, row: Row, track: Track) -> Iterator[str]:
     if report.caveats:
         yield f"**{text(_warning(report))}.**"
     yield f"Track {text(report.track)}: {rules(track)}"
+    if row.model:
+        yield f"This is the kept model {text(row.model)}, without further training, on the classes that both have."
     yield f"Every number is computed from stored predictions: {'; '.join([_extent(report), *remarks(row)])}."
     yield table([{"Measure": name, "Value": value} for name, value in _headlines(report).items()])
     if "auc" in report.notes:

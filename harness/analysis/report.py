@@ -126,7 +126,9 @@ def _operating_point(scored: ScoredRow, specificity: float) -> tuple[OperatingPo
         remark = "The row is scored on the validation part, which chooses the thresholds, so this is on the test part."
         point = operating_point(validation, test, first.track.classes, specificity)
         return point, remark if first.track.scored == "validation" else ""
-    if not all("validation" in parts for fold, parts in first.result.truth.items() if fold in test):
+    if first.experiment.origin:
+        reason = "a kept model that is evaluated on another track stores only the scored part"
+    elif not all("validation" in parts for fold, parts in first.result.truth.items() if fold in test):
         reason = f"the folds of track {first.track.name} have no validation part"
     elif first.experiment.entry_source == OUTSIDE:
         reason = "predictions that were made outside the harness hold only the scored part"
