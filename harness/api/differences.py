@@ -167,6 +167,8 @@ def _require_paired(first: ScoredRow, second: ScoredRow) -> None:
     both = f"{first.row.id} and {second.row.id}"
     if first.row.track != second.row.track:
         raise InputError(f"{both} are on different tracks, so their scores do not pair. Give two rows of one track.")
+    if first.seeds[0].track.version != second.seeds[0].track.version:
+        raise InputError(f"{both} are on different records, labels or folds. Run both on the data set as it is now.")
     for row in (first.row, second.row):
         if row.value is None:
             raise InputError(f"{row.id} has no score, as a class has only one label in a fold. Run it on all the data.")

@@ -182,7 +182,8 @@ def load(track: PathLike, data: PathLike | None = None, *, synthetic: bool = Fal
     """Gives a track's fixed folds. Like a run, it prepares the data on first use, and downloads it if it is absent.
 
     Args:
-        track: "ecg" or "ecg-paper", which have one fold, or "lung" or "lung-thesis", which have ten.
+        track: "ecg" or "ecg-paper", which have one fold, or "lung" or "lung-thesis", which have ten. Or the
+            folder of your own data set.
         data: The folder that holds ptbxl/ and lidc/. By default HARNESS_DATA, or else the data last prepared.
         synthetic: Use a few made-up samples instead, which needs no data.
         **axes: For lung, `strategy` ("first", "alternating" or "centred") and `slices` (5, 6 or 7).

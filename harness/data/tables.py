@@ -129,10 +129,10 @@ def _sheets(path: Path) -> Iterator[_Lines]:
     try:
         with CalamineWorkbook.from_path(path) as book:
             visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-            sheets = [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in visible]
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in visible]
     except CalamineError as error:
         raise InputError(f"{path} cannot be read as a workbook: {error}. Save it again, with no password.") from error
-    for rows in sheets:
+    for rows in (sheet.to_python(skip_empty_area=False) for sheet in sheets):
         yield ((f"{path}, row {number}", list(map(_text, row))) for number, row in enumerate(rows, 1))
 
 

@@ -1,19 +1,13 @@
 """The contract that every task and track keeps, and what registering one gives."""
 
-import os
 import pickle
-import subprocess
 import sys
-import threading
 from dataclasses import replace
 from itertools import combinations
-from pathlib import Path
 
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from sklearn.datasets import load_breast_cancer
-from sklearn.metrics import roc_auc_score
 
 import harness
 from harness.bundle import read_bundle
@@ -21,29 +15,6 @@ from harness.core.entries import entry_folders, load_entry
 from harness.core.errors import InputError
 from harness.tasks import all_tasks, all_tracks, get_task, get_track, main_track
 from harness.tasks.preparation import prepare_synthetic
-
-EXAMPLE = Path(__file__).parents[2] / "examples/breast-cytology"
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    """A folder into which pip has installed the example package."""
-    folder = tmp_path_factory.mktemp("site")
-    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check", "--no-cache-dir"]
-    subprocess.run(
-        [sys.executable, "-m", "pip", "install", "--quiet", *offline, "--target", folder, EXAMPLE], check=True
-    )
-    return folder
-
-
-@pytest.fixture
-def package(site, registry, monkeypatch):
-    """As in a new process, with the example package installed."""
-    monkeypatch.syspath_prepend(site)
-    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
-    monkeypatch.setattr(registry.registry, "_loaded", threading.Event())
-    yield
-    sys.modules.pop("harness_cytology", None)
 
 
 @pytest.mark.parametrize("name", [*(task.name for task in all_tasks()), "cytology"])
@@ -66,7 +37,7 @@ def test_a_task_turns_its_own_synthetic_files_into_inputs_and_a_picture(package,
 def test_a_track_splits_its_labelled_samples_and_scores_each_at_most_once(package, name, synthetic):
     track = get_track(name)
     assert track.metric in track.shown
-    assert get_task(track.task).kind in load_entry(entry_folders(EXAMPLE)[track.baseline]).card.tasks
+    assert get_task(track.task).kind in load_entry(entry_folders(package)[track.baseline]).card.tasks
     folds = track.folds(prepare_synthetic(get_task(track.task))[1] if synthetic else None)
     assert folds.index.is_unique and folds[list(track.classes)].isin([0, 1]).all(axis=None)
     scored = []
@@ -92,7 +63,7 @@ def test_a_name_is_registered_once_and_a_track_needs_its_task(registry):
         registry.register_task(type(get_task("ecg"))())
     with pytest.raises(InputError, match="unknown task 'eeg'"):
         registry.register_track(replace(ecg, name="sleep", task="eeg"))
-    assert all_tracks("ecg") == [get_track("ecg-paper"), ecg]
+    assert all_tracks("ecg")[:2] == [get_track("ecg-paper"), ecg]
 
 
 def test_other_class_names_for_the_same_labels_make_other_trials():
@@ -101,20 +72,6 @@ def test_other_class_names_for_the_same_labels_make_other_trials():
     renamed = replace(ecg, classes=names).search_folds(folds.rename(columns=dict(zip(ecg.classes, names, strict=True))))
     assert renamed[0].search.parts == ecg.search_folds(folds)[0].search.parts
     assert renamed[0].search.digest != ecg.search_folds(folds)[0].search.digest
-
-
-@pytest.mark.slow
-def test_an_installed_package_s_task_goes_through_to_a_ranked_row(package, tmp_path, monkeypatch, empty_cache):
-    get_track("ecg")
-    assert "harness_cytology" not in sys.modules
-    # Its data comes with scikit-learn.
-    monkeypatch.delenv("HARNESS_OFFLINE")
-    done = harness.run(EXAMPLE / "cytology.yaml", out=tmp_path / "run", workers=1)
-    [row] = done.results.rows().to_dict("records")
-    assert (row["id"], row["rank"], row["caveats"], done.trained) == ("cytology/logistic/grid", 1, [], 2)
-    predicted = done.results.predictions(row["id"])
-    is_malignant = load_breast_cancer().target[predicted["id"].astype(int)] == 0
-    assert row["value"] == pytest.approx(roc_auc_score(is_malignant, predicted["malignant"])) and row["value"] > 0.95
 
 
 @pytest.mark.parametrize(

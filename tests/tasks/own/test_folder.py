@@ -106,9 +106,9 @@ def test_labels_as_spreadsheets_save_them_make_the_same_track(ward, labels):
         find_track(folder)
 
 
-@pytest.mark.parametrize(
-    ("change", "keys", "words"),
-    [
+def test_each_fault_is_told_before_training_and_keeps_no_folds(ward, labels, write, tmp_path):
+    matrix = write("m.yaml", "{tracks: ./ward, entries: prior}")
+    for change, keys, words in [
         (lambda table: table.replace({"0003": "0099"}), {}, r"missing from \S*ward: 0099\."),
         (lambda table: table.replace({"0003": "4"}), {}, r"repeated ids: 0004 \(line 4 and line 5\)"),
         (lambda table: table.assign(fold=[1, 2, 3, 3] * 5), {}, r"two folds.*P0 \(0001 in 1, 0002 in 2\)"),
@@ -127,13 +127,11 @@ def test_labels_as_spreadsheets_save_them_make_the_same_track(ward, labels):
         (lambda table: table, {"task": "lung"}, "holds no lung records. It holds WFDB records"),
         (lambda table: table, {"labels": "absent.csv"}, "labels: there is no file"),
         (lambda table: table, {"classes": "[TALL, tall]"}, "tall is listed twice"),
-    ],
-)
-def test_a_fault_is_told_before_training_and_keeps_no_folds(ward, labels, write, command, change, keys, words):
-    folder = ward(change(labels), **keys)
-    with pytest.raises(InputError, match=words):
-        harness.run(write("m.yaml", "{tracks: ./ward, entries: prior}"))
-    assert not (folder / "harness-folds.csv").exists() and not (folder.parent / "runs").exists()
+    ]:
+        folder = ward(change(labels), **keys)
+        with pytest.raises(InputError, match=words):
+            harness.run(matrix, out=tmp_path / "run")
+        assert not (folder / "harness-folds.csv").exists() and not (tmp_path / "run").exists()
 
 
 def test_a_corrupt_header_matters_only_if_it_has_a_row_and_namesakes_go_by_path(ward, labels):
@@ -149,20 +147,19 @@ def test_a_corrupt_header_matters_only_if_it_has_a_row_and_namesakes_go_by_path(
         find_track(folder)
 
 
-@pytest.mark.parametrize(
-    ("matrix", "words"),
-    [
+def test_a_matrix_that_cannot_run_on_it_is_told(ward, labels, write, entry, command):
+    ward()
+    ward(labels[2:], "other")
+    entry("more", "", "ecg", "targets: [statements]")
+    for matrix, words in [
         ("{tracks: [./ward, ./other], entries: prior}", "two data sets are named ward"),
         ("{tracks: ./ward, entries: prior, synthetic: true}", "no synthetic form"),
         ("{tracks: ./ward, entries: area}", "area is for lung, not for ward"),
         ("{tracks: ./ward, entries: more}", "more also trains on the benchmark's statements"),
         ("{tracks: ./wart, entries: prior}", "There is no folder"),
         ("{tracks: ./entries, entries: prior}", "has no dataset.yaml"),
-    ],
-)
-def test_a_matrix_that_cannot_run_on_it_is_told(ward, labels, write, entry, command, matrix, words):
-    ward(), ward(labels[2:], "other"), entry("more", "", "ecg", "targets: [statements]")
-    assert words in command("plan", write("m.yaml", matrix), code=2)["error"]
+    ]:
+        assert words in command("plan", write("m.yaml", matrix), code=2)["error"]
 
 
 def test_a_public_run_reads_nothing(ward, monkeypatch):

@@ -2,11 +2,13 @@
 
 import json
 import shutil
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from sklearn.datasets import load_breast_cancer
 from sklearn.metrics import roc_auc_score
 
 import harness
@@ -25,6 +27,11 @@ def prepare(samples, hp, task, meta):
 def build(hp, task):
     return KNeighborsClassifier(hp.Choice("neighbours", [1, 3]))
 """
+
+
+@pytest.fixture(autouse=True)
+def no_figures(monkeypatch):
+    monkeypatch.setattr("harness.report.figures.FigureSpec.svg", lambda figure: "")
 
 
 @pytest.fixture
@@ -94,8 +101,7 @@ def test_a_result_whose_labels_were_edited_is_refused(ward, scored, tmp_path):
         read_bundle(tmp_path / "bundle")
 
 
-def test_a_public_leaderboard_takes_no_result_on_it(ward, scored, make_result, noisy, command, tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.report.figures.FigureSpec.svg", lambda figure: "")
+def test_a_public_leaderboard_takes_no_result_on_it(ward, scored, make_result, noisy, command, tmp_path):
     write_result(tmp_path / "public/results", make_result("lung", "area", noisy(1)))
     scored(ward(), "good")
     assert "may be published" in command("leaderboard", "bundle", "--out", "public", code=2)["error"]
@@ -128,20 +134,36 @@ def test_nodules_are_read_with_their_sizes(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_folder_goes_to_ranked_rows_and_a_kept_model(ward, labels, entry, write, forget, tmp_path, empty_cache):
+def test_two_folders_and_an_installed_package_s_task_go_through_to_ranked_rows(
+    package, ward, labels, entry, write, forget, tmp_path, empty_cache, monkeypatch
+):
+    """In one run, since starting its workers takes most of the time."""
+    find_track("ecg")
+    assert "harness_cytology" not in sys.modules
+    # The package's data comes with scikit-learn.
+    monkeypatch.delenv("HARNESS_OFFLINE")
     folder = ward(labels.assign(fold=(["train", "train", "test", "test", "val", "val"] + ["train"] * 4) * 2))
     nodules(tmp_path / "clinic")
     entry("near", ECG_ENTRY, "ecg", "uses: [age, sex]")
-    matrix = "groups: [{tracks: ./ward, entries: near, search: grid}, {tracks: ./clinic, entries: area}]"
+    matrix = f"""
+        groups:
+          - {{tracks: ./ward, entries: near, search: grid}}
+          - {{tracks: ./clinic, entries: area}}
+          - {{tracks: cytology, entries: {package}/entries/logistic}}
+    """
     done = harness.run(write("m.yaml", matrix), out=tmp_path / "run", workers=1)
-    assert (done.trained, done.failed) == (5, 0)
+    assert (done.trained, done.failed) == (6, 0)
     forget()
     rows = json.loads((done.out / "leaderboard/leaderboard.json").read_text())["rows"]
-    assert [(row["id"], row["rank"], row["value"]) for row in rows] == [("clinic/area", 1, 1), ("ward/near/grid", 1, 1)]
+    predicted = done.results.predictions("cytology/logistic")
+    auc = roc_auc_score(load_breast_cancer().target[predicted["id"].astype(int)] == 0, predicted["malignant"])
+    expected = [("cytology/logistic", 1, pytest.approx(auc)), ("clinic/area", 1, 1), ("ward/near/grid", 1, 1)]
+    assert [(row["id"], row["rank"], row["value"]) for row in rows] == expected and auc > 0.95
 
-    found = harness.evaluate(done.out / "models/ward/near/grid", folder)
+    assert "seen.csv" in (done.out / "models/ward/near/grid/README.md").read_text()
+    found = harness.evaluate(done.out / "models/ward/near/grid", folder, test_part=True)
     assert (found.id, found.samples, found.value, found.home) == ("ward/near/from-ward/grid", 4, 1, 1)
-    assert "ids" in (done.out / "models/ward/near/grid/README.md").read_text()
-    for path in filter(lambda path: path.is_file(), empty_cache.rglob("*")):
-        assert path.suffix != ".npy" and b"/ward" not in bytes(path) + path.read_bytes()
+    assert [path.name for path in empty_cache.rglob("*.npy")] == ["measurements.npy"]
+    for path in (path for path in empty_cache.rglob("*") if path.is_file()):
+        assert b"/ward" not in bytes(path) + path.read_bytes()
     assert not any(str(tmp_path) in path.read_text() for path in done.out.glob("bundle/*.json"))
