@@ -35,6 +35,13 @@ RUN --mount=type=secret,id=ca,target=/etc/ssl/certs/ca-certificates.crt \
     if [ "$VARIANT" = gpu ]; then set -- --extra gpu --extra torch --overrides requirements/gpu-overrides.txt; fi \
     && uv pip install --python /opt/harness --require-hashes -r pyproject.toml --extra ray "$@" \
         -c "requirements/$VARIANT.txt"
+# For `make image TORCH=1`: the version of PyTorch to add. No lock has its CPU build, which only its own index serves.
+ARG CPU_TORCH
+RUN --mount=type=secret,id=ca,target=/etc/ssl/certs/ca-certificates.crt \
+    if [ -n "$CPU_TORCH" ]; then \
+        uv pip install --python /opt/harness --torch-backend cpu -r pyproject.toml --extra torch "torch==$CPU_TORCH" \
+            -c requirements/cpu.txt; \
+    fi
 
 # A layer apart, so that an edit to an entry does not copy gigabytes again.
 FROM tools AS project

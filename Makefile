@@ -11,7 +11,10 @@ COMPOSE ?= docker compose
 
 export GPU := $(GPU)
 VARIANT := $(if $(filter 1,$(GPU)),gpu,cpu)
-export IMAGE := clinical-harness:$(VARIANT)
+TORCH_VERSION := 2.13.0
+# TORCH=1 adds PyTorch to the CPU image. The GPU image has it anyway.
+CPU_TORCH := $(if $(filter cpu1,$(VARIANT)$(TORCH)),$(TORCH_VERSION))
+export IMAGE := clinical-harness:$(VARIANT)$(if $(CPU_TORCH),-torch)
 BIN := $(VENV)/bin
 # Two processes fill two cores, and idle BLAS or OpenMP threads would spin on them.
 PYTEST := OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
@@ -53,9 +56,10 @@ cli: $(INSTALLED)
 setup: $(READY)
 
 # The GPU lock has PyTorch. Otherwise pip installs it, so that pip's own settings can choose a build without CUDA.
+# A lock would hold only the hashes of the default build, and so force CUDA on everyone.
 # The last line compiles the few modules that training uses, since workers write no bytecode.
 torch: $(READY)
-	$(if $(filter gpu,$(VARIANT)),,$(BIN)/pip install --quiet --no-compile torch==2.13.0)
+	$(if $(filter gpu,$(VARIANT)),,$(BIN)/pip install --quiet --no-compile torch==$(TORCH_VERSION))
 	$(BIN)/python -c 'import torch, torch.utils.flop_counter; torch.optim.Adam([torch.ones(1)]).step()'
 
 test: $(READY)
@@ -104,6 +108,7 @@ CA := $(or $(SSL_CERT_FILE),$(PIP_CERT),$(REQUESTS_CA_BUNDLE))
 CA_SECRET := id=ca,src=$(CA)
 image:
 	@$(BUILD) --tag $(IMAGE) --build-arg VARIANT=$(VARIANT) $(if $(BASE),--build-arg BASE=$(BASE)) \
+		$(if $(CPU_TORCH),--build-arg CPU_TORCH=$(CPU_TORCH)) \
 		$(foreach name,$(NETWORK_SETTINGS),$(if $(value $(name)),--build-arg $(name))) \
 		$(if $(CA),--secret "$(CA_SECRET)") . >&2
 

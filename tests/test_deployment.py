@@ -137,6 +137,22 @@ def test_the_gpu_job_has_no_network_writes_no_checkout_and_takes_its_inputs_as_t
     assert not (host.checkout / "made").exists()
 
 
+def test_a_submission_has_pytorch_and_its_weights_but_no_network(host, write):
+    *_, build, check = CHECKS["jobs"]["entries"]["steps"]
+    assert host.run(*build["run"].split()) == 0
+    built = host.arguments("build")
+    assert check["env"]["IMAGE"] in built and any(argument.startswith("CPU_TORCH=2.") for argument in built)
+    (host.checkout / ".github").symlink_to(ROOT / ".github")
+    write("git", "#!/bin/sh\nprintf 'benchmarks/entries/%s\\0' resnet18/model.py resnet18/entry.yaml gone/model.py")
+    write("docker", '#!/bin/sh\necho "$HARNESS_OFFLINE $*" >>"$HOME/calls"')
+    (host.home / "git").chmod(0o755)
+    assert host.run(*check["run"].split(), **CHECKS["env"], **check["env"], HF_TOKEN="secret") == 0
+    fetch, trial = (host.home / "calls").read_text().splitlines()
+    assert fetch.startswith("0 ") and "entry fetch benchmarks/entries/resnet18" in fetch and "--network" not in fetch
+    assert trial.startswith("1 ") and "entry check benchmarks/entries/resnet18" in trial and "--network=none" in trial
+    assert "HF_TOKEN" not in fetch + trial
+
+
 def test_links_in_the_results_are_not_collected(host, write):
     run = write("runs/paper/bundle/result.json", "{}").parents[1]
     private = write("private/runner.log", "")

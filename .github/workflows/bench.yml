@@ -75,6 +75,10 @@ jobs:
             make cli ARGS="data prepare $task" || make cli ARGS="data fetch $task"
           done
 
+      # Nor does this.
+      - name: Download the pretrained weights that are missing
+        run: make cli ARGS="entry fetch --matrix $MATRIX"
+
       # The container can write to the cache and this matrix's folder. Of the checkout, it can only read leaderboard/.
       - name: Run the matrix, without network
         id: run

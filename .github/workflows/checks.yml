@@ -47,14 +47,23 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-          fetch-depth: 2 # the merge commit, and the base that is its first parent
       - name: Run smoke in the CPU image
         run: |
-          make bench MATRIX=smoke DOCKER=1
+          make bench MATRIX=smoke DOCKER=1 DOCKER_FLAGS=--network=none
           cat runs/smoke/leaderboard/README.md >>"$GITHUB_STEP_SUMMARY"
+
+  entries:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+          fetch-depth: 2 # the merge commit, and the base that is its first parent
+      - run: make image TORCH=1
       - name: Run the entry check on new and changed entries
         env:
-          IMAGE: clinical-harness:cpu
+          IMAGE: clinical-harness:cpu-torch
         run: .github/scripts/check-entries HEAD^ docker/run
 
   deployment:

@@ -43,3 +43,17 @@ def check(
     lines = [*found.notes, *found.problems, f"{entry} {'fails' if found.problems else 'passes'} the check."]
     show({"entry": entry, "passed": not found.problems} | asdict(found), "\n".join(lines), as_json)
     raise typer.Exit(1 if found.problems else 0)
+
+
+@app.command()
+def fetch(
+    name: Annotated[str | None, Argument(help="The entry's name or folder.")] = None,
+    matrix: Annotated[str | None, Option(help="Instead, all the entries of this matrix.")] = None,
+    home: Home = None,
+    as_json: Json = False,
+) -> None:
+    """Download the pretrained weights that an entry declares. Runs none of its code."""
+    from harness.api.entries import fetch_entry_weights
+
+    files = list(map(str, fetch_entry_weights(name, matrix, home)))
+    show({"weights": files}, "\n".join(files) or "No weights are declared.", as_json)

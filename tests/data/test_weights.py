@@ -92,6 +92,17 @@ def test_offline_the_file_is_placed_by_hand(server, declaring, command, write, m
     assert server.asked == []
 
 
+@pytest.mark.parametrize("arguments", [["entries/mine"], ["--matrix", "m.yaml"]])
+def test_weights_are_fetched_without_running_the_entry(server, declaring, command, write, tmp_path, arguments):
+    _, declared = declaring()
+    write("entries/mine/model.py", f"open('{tmp_path}/ran', 'w')")
+    write("m.yaml", "{tracks: lung, entries: [area, mine], seeds: [0, 1]}")
+    path = cached_weights(declared)["net"]
+    assert command("entry", "fetch", *arguments)["weights"] == [str(path)]
+    assert (path.read_bytes(), len(server.asked), (tmp_path / "ran").exists()) == (CONTENT, 1, False)
+    assert "either an entry or --matrix" in command("entry", "fetch", code=2)["error"]
+
+
 def test_a_kept_model_needs_neither_the_cache_nor_a_server(server, declaring, empty_cache, tmp_path):
     folder, declared = declaring()
     fetch_weights("mine", declared)
