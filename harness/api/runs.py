@@ -203,7 +203,7 @@ class Plan:
     seconds: int
     cost: float | None
     experiments: "list[StudyPlan]"
-    # The disk space of the kept networks, with the checkpoints of the largest Hyperband search.
+    # The disk space of the kept models, with the checkpoints of the largest Hyperband search.
     model_bytes: int
 
 

@@ -12,6 +12,7 @@ from typer import Argument, Option
 import harness
 from harness.cli.comparison import Against, comparison_json
 from harness.cli.options import Data, Device, Json, Workers, show
+from harness.core.errors import some
 from harness.core.units import CHECKPOINT_EVERY, duration, size_of
 
 app = typer.Typer()
@@ -106,16 +107,24 @@ def plan(
 
     options = {"engine": engine, "backend": backend, "precision": precision, "shard": shard}
     found = runs.plan(matrix, only, out, data, device, measure, price, **options)
-    lines = [(row.id, row.seed, row.trials, row.stored, duration(row.seconds), row.basis) for row in found.experiments]
+    lines = [
+        (row.id, row.seed, row.trials, row.stored)
+        + ((duration(row.seconds), row.basis) if row.seconds_known else ("unknown", ""))
+        for row in found.experiments
+    ]
     text = (
         tabulate(lines, ("Experiment", "Seed", "Trials", "Stored", "Time left", "Basis"))
-        + f"\n\nTrials: {found.trials}, {found.stored} of them stored. About {duration(found.seconds)} left"
-        + ("." if found.cost is None else f", which costs {found.cost:,.2f} at {price:g} an hour.")
+        + f"\n\nTrials: {found.trials}, {found.stored} of them stored."
     )
-    if found.model_bytes:
-        text += (
-            f"\nThe networks' weights need about {size_of(found.model_bytes)} of disk. `run --no-models` keeps none."
-        )
-    if any(row.basis == "assumed" and row.seconds_per_trial > 1 for row in found.experiments):
+    if any(row.seconds_known for row in found.experiments):
+        text += f" About {duration(found.seconds)} left"
+        text += "." if found.cost is None else f", which costs {found.cost:,.2f} at {price:g} an hour."
+    if untimed := list(dict.fromkeys(row.id for row in found.experiments if not row.seconds_known)):
+        text += f"\nThe time to train {some(untimed)} is unknown, and not counted. Add --measure to find it."
+    text += f"\nThe kept models need about {size_of(found.model_bytes)} of disk"
+    if unsized := list(dict.fromkeys(row.id for row in found.experiments if not row.model_bytes_known)):
+        text += f", plus what is fitted for {some(unsized)}, whose size is unknown until then"
+    text += ". `run --no-models` keeps none."
+    if any(row.basis == "assumed" and row.seconds_known and row.seconds_per_trial > 1 for row in found.experiments):
         text += "\nAssumed times are for two CPU cores. Add --measure to time the entries on this machine."
     show(asdict(found), text, as_json)

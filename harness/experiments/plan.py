@@ -9,6 +9,7 @@ from typing import NamedTuple
 from harness.core.files import cache_get, digest
 from harness.core.interface import Values
 from harness.data.splits import Split
+from harness.data.weights import cached_weights
 from harness.experiments.cost import Work, trial_work, work_of
 from harness.experiments.study import Study
 from harness.experiments.throughput import Throughput, point_key, throughput_of
@@ -17,6 +18,7 @@ from harness.records.trial import Trial, TrialSpec
 from harness.search.halving import WHOLE, Rung
 from harness.search.space import DynamicSpace, History, Space
 from harness.training.engines import Engine
+from harness.training.seen import seen_bytes
 
 
 class _NotStoredError(Exception):
@@ -88,9 +90,12 @@ class StudyPlan:
     seconds: float
     # Where that comes from: "stored trials", "assumed", or "measured on" a device.
     basis: str
-    # The disk space of its kept models, and the most that its search needs beside them. 0 stands for unknown.
+    # The disk space of its kept models, and the most that its search needs beside them.
     model_bytes: int = 0
     temporary_bytes: int = 0
+    # Where one of these is False, that figure leaves out the model's own part, which cannot be told from building it.
+    seconds_known: bool = True
+    model_bytes_known: bool = True
     # Why it will be neither ranked nor compared.
     caveats: list[str] = field(default_factory=list)
 
@@ -113,7 +118,12 @@ class _Estimate:
 
 def plan_studies(studies: Sequence[Study], stored_trials: StoredTrials, engine: Engine) -> dict[str, StudyPlan]:
     """By the experiment's stem. Their times add up to that of the run, with its start-up and its idle workers."""
-    estimates = {study.experiment.stem: _estimate(study, stored_trials, engine) for study in studies}
+    # An experiment's seeds share one folder of models.
+    first = {study.experiment.id: study for study in reversed(studies)}
+    estimates = {
+        study.experiment.stem: _estimate(study, stored_trials, engine, first[study.experiment.id] is study)
+        for study in studies
+    }
     found = estimates.values()
     if not (work := sum(estimate.plan.seconds for estimate in found)):
         return {stem: estimate.plan for stem, estimate in estimates.items()}
@@ -125,7 +135,7 @@ def plan_studies(studies: Sequence[Study], stored_trials: StoredTrials, engine: 
     }
 
 
-def _estimate(study: Study, stored_trials: StoredTrials, engine: Engine) -> _Estimate:
+def _estimate(study: Study, stored_trials: StoredTrials, engine: Engine, is_first_seed: bool) -> _Estimate:
     experiment, workload = study.experiment, study.workload()
     stored, throughput = stored_trials.of_study(study), throughput_of(study, engine)
     left = list(_not_stored(study, stored))
@@ -157,7 +167,12 @@ def _estimate(study: Study, stored_trials: StoredTrials, engine: Engine) -> _Est
         actual = sum(trial.seconds for trial in comparable) / throughput.devices
         work = side_by_side * actual / max(expected, 1e-9)
         shortest, basis = 0, "stored trials"
-    plan = StudyPlan(experiment.id, experiment.seed, len(workload), len(stored), work, basis, *_disk(study))
+    plan = StudyPlan(
+        *(experiment.id, experiment.seed, len(workload), len(stored), work, basis),
+        *_disk(study, is_first_seed),
+        seconds_known=bool(study.profile.flop or basis != "assumed" or not left),
+        model_bytes_known=bool(study.profile.model_bytes),
+    )
     # The run's own imports and its leaderboard take about as long as starting a worker.
     return _Estimate(plan, shortest, oracle, 2 * throughput.seconds_to_start_a_worker)
 
@@ -167,10 +182,13 @@ def _work_of_stored(study: Study, trial: Trial) -> Work:
     return trial_work(study, trial.spec.hyperparameters, study.splits[trial.spec.split], rung)
 
 
-def _disk(study: Study) -> tuple[int, int]:
+def _disk(study: Study, with_entry: bool) -> tuple[int, int]:
     """A stopped trial's checkpoint holds its weights, its best weights, and an optimiser's two averages."""
-    size = study.profile.model_bytes
-    return size * len(study.scored_splits), 4 * size * study.budget * (len(study.rungs) > 1)
+    size, entry = study.profile.model_bytes, study.entry
+    kept = sum(size + seen_bytes(split) for split in study.scored_splits)
+    if with_entry:
+        kept += entry.facts.size + sum(path.stat().st_size for path in set(cached_weights(entry.card).values()))
+    return kept, 4 * size * study.budget * (len(study.rungs) > 1)
 
 
 class _TrialLeft(NamedTuple):

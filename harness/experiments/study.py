@@ -43,6 +43,7 @@ class EntryProfile:
 
     space: Space
     # To train on one sample: the mean over the points built, and at the first, which the recipe's values are of too.
+    # 0 stands for unknown, as for any estimator.
     flop: float = 0
     default_flop: float = 0
     batch_size: int = 0

@@ -1,6 +1,7 @@
 """How fast an entry trains on a machine, as measured there or else assumed, and where measurements are kept."""
 
 from dataclasses import asdict, dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,13 @@ def throughput_of(study: Study, engine: Engine) -> Throughput:
                 key: TrialTime(**stored[key]) for key in ("alone", "busy", "together") if stored[key]
             }
             return Throughput(**stored | times)
-    return _GUESSES[engine.name] if study.profile.flop else _ESTIMATOR_GUESS
+    return _network_guess(engine, study.entry.folder, study.entry.source) if study.profile.flop else _ESTIMATOR_GUESS
+
+
+@lru_cache
+def _network_guess(engine: Engine, folder: Path, source: str) -> Throughput:
+    """The fast engine is for Keras alone. Telling that parses the entry, so it is done once for each `source`."""
+    return _GUESSES[engine.for_entry(folder).stages()[0].engine]
 
 
 def remember_throughput(study: Study, engine: Engine, throughput: Throughput) -> None:

@@ -1,11 +1,11 @@
-"""Builds an entry in a worker, without data, to learn its hyperparameters, its cost and the points of its space."""
+"""Builds an entry in a worker, without real data, to learn its hyperparameters, its cost and the points of its space."""
 
 import random
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from statistics import fmean
 from types import ModuleType
 from typing import Any
@@ -28,7 +28,9 @@ from harness.search.space import (
     point_of,
     starting_with,
 )
+from harness.tasks.base import Task
 from harness.training import entry_code
+from harness.training.entry_model import example_batch
 from harness.training.hypermodels import OwnFit
 from harness.training.keras.rehearsal import discover
 from harness.training.trainer import trainer_for
@@ -167,7 +169,7 @@ def _in_order(listing: Listing, profiled: Space, source: ConfiguredEntry) -> Lis
     return static if set(map(digest, static.points or [])) == set(map(digest, listing.points)) else listing
 
 
-def profile(source: ConfiguredEntry) -> dict[str, Any]:
+def profile(source: ConfiguredEntry, task: Task) -> dict[str, Any]:
     """Varies one hyperparameter at a time, because each value may lead `build` to declare others."""
     dimensions: dict[str, dict[str, Any]] = {}
     varied, declarations, costs, errors = set(), set(), [], []
@@ -181,7 +183,8 @@ def profile(source: ConfiguredEntry) -> dict[str, Any]:
             hp, size = entry_code.HyperParameters(point), None
             try:
                 model, recipe = _declare_all(module, hp, source.task)
-                costs.append((*trainer_for(model).cost(model, source.task.input_shape), recipe))
+                example = partial(example_batch, module, hp.values, task, source.task)
+                costs.append((*trainer_for(model).cost(model, example), recipe))
                 size = costs[-1][0], recipe.batch_size, recipe.epochs
                 del model  # Or two networks would be in memory at once.
                 declarations.add(repr(hp.get_config()["space"]))

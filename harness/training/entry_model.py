@@ -1,7 +1,7 @@
 """An entry, built at one point of its search space: all that turns samples into probabilities."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from harness.core.declarations import Declarations
 from harness.core.entries import read_declarations
 from harness.core.errors import some
-from harness.core.inputs import each, from_prepare, length
-from harness.core.interface import Array, Inputs
+from harness.core.inputs import as_float32, each, from_prepare, length
+from harness.core.interface import Array, Inputs, TaskInfo, Values
 from harness.records.trial import TrialSpec
 from harness.tasks.base import Task
+from harness.tasks.preparation import prepare_synthetic
 from harness.training import entry_code
 from harness.training.sklearn import Preprocess
 from harness.training.trainer import trainer_for
@@ -33,7 +35,7 @@ class EntryModel:
         engine: str = "fit",
         weights: Mapping[str, Path] | None = None,
     ) -> None:
-        declarations = read_declarations(Path(inspect.getfile(module)).parent)
+        declarations = _declarations(module)
         self.module, self.spec, self.task, self.uses = module, spec, task, declarations.uses
         self.info = task.info(classes, spec.axes, declarations, weights)
         _check_prepare(module, self.uses)
@@ -60,13 +62,7 @@ class EntryModel:
         """
         if not self.prepare:
             return self.task.inputs(samples, self.spec.axes)
-        table = self.task.meta_for_entry(pd.DataFrame(index=range(len(samples))) if meta is None else meta)
-
-        def prepare(rows: slice) -> Any:
-            declared = {"meta": table[self.uses].iloc[rows].reset_index(drop=True)} if self.uses else {}
-            return self.prepare(samples[rows], **declared)
-
-        return from_prepare(prepare, len(samples))
+        return _call_prepare(self.prepare, self.task, self.uses, samples, meta)
 
     def preprocessed(self, inputs: Inputs) -> Inputs:
         return self.preprocess.apply(inputs) if self.preprocess else inputs
@@ -79,6 +75,34 @@ class EntryModel:
         else:
             output = self.trainer.predict(inputs)
         return _checked(output, length(inputs), len(self.info.classes), len(self.info.outputs))
+
+
+def example_batch(module: ModuleType, values: Values, task: Task, info: TaskInfo) -> Inputs:
+    """Two made-up samples as the entry's model gets them in training, but for `preprocess`, which needs fitting."""
+    prepare, augment = (entry_code.hook(module, name, values, info) for name in ("prepare", "augment"))
+    if not (prepare or augment):
+        return np.zeros((2, *info.input_shape), np.float32)
+    samples = task.samples(prepare_synthetic(task)[0].arrays(), np.arange(2))
+    uses = _declarations(module).uses
+    inputs = as_float32(_call_prepare(prepare, task, uses, samples) if prepare else task.inputs(samples, info.axes))
+    labels = np.zeros((2, len(info.outputs)), np.float32)
+    return augment(inputs, labels, np.random.default_rng(0))[0] if augment else inputs
+
+
+def _declarations(module: ModuleType) -> Declarations:
+    return read_declarations(Path(inspect.getfile(module)).parent)
+
+
+def _call_prepare(
+    prepare: Callable[..., Any], task: Task, uses: list[str], samples: Any, meta: pd.DataFrame | None = None
+) -> Inputs:
+    table = task.meta_for_entry(pd.DataFrame(index=range(len(samples))) if meta is None else meta)
+
+    def of_rows(rows: slice) -> Any:
+        declared = {"meta": table[uses].iloc[rows].reset_index(drop=True)} if uses else {}
+        return prepare(samples[rows], **declared)
+
+    return from_prepare(of_rows, len(samples))
 
 
 def _check_prepare(module: ModuleType, uses: list[str]) -> None:

@@ -11,10 +11,12 @@ from cachetools import LRUCache, cached
 from harness.core.files import digest
 from harness.core.interface import Array, Values
 from harness.data.prepared import Prepared
+from harness.data.splits import Split
 from harness.tasks.base import Task
 from harness.training.job import Job
 
 FILE = "seen.csv"
+_HEADER = ("id", "part", "digest")
 _BLOCK = 256
 
 
@@ -28,7 +30,15 @@ def write_seen(job: Job, folder: Path) -> None:
     parts = {"training": job.train.ids, "validation": job.validation.ids if job.validation else []}
     with (folder / FILE).open("w", encoding="utf-8", newline="") as file:
         rows = ((name, part, digests[name]) for part, ids in parts.items() for name in ids)
-        csv.writer(file, lineterminator="\n").writerows([("id", "part", "digest"), *rows])
+        csv.writer(file, lineterminator="\n").writerows([_HEADER, *rows])
+
+
+def seen_bytes(split: Split) -> int:
+    """The size of the file for a model that is trained on this split."""
+    validation, blank = split.held_out.get("validation"), input_digest(np.zeros(0))
+    parts = {"training": split.train.ids, "validation": validation.ids if validation else []}
+    lines = sum(len("".join(ids)) + len(ids) * len(f",{part},{blank}\n") for part, ids in parts.items())
+    return len(",".join(_HEADER)) + 1 + lines
 
 
 def read_seen(folder: Path) -> Iterator[dict[str, str]]:

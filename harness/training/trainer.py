@@ -92,7 +92,8 @@ class Trainer(Protocol):
         """Raises a TypeError if the entry has settings that training would ignore."""
 
     @staticmethod
-    def cost(model: Any, input_shape: tuple[int, ...] = ()) -> Cost:
+    def cost(model: Any, example: Callable[[], Inputs] | None = None) -> Cost:
+        """`example` makes a small batch of the model's inputs. That runs the entry's hooks, so it may raise."""
         return Cost()
 
     def find_mistake(self, context: "TrialContext") -> str | None:

@@ -4,7 +4,11 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
+from typer.testing import CliRunner
 
+from harness.api import runs
+from harness.cli import app
+from harness.core.files import BENCHMARKS
 from harness.execution.devices import Device
 from harness.experiments.plan import plan_studies
 from harness.experiments.throughput import Throughput, TrialTime, remember_throughput
@@ -75,3 +79,14 @@ def test_a_run_is_as_long_as_its_work_or_its_longest_chain(planned, matrix, seco
     """Eight workers get through a trial a second, but one trial takes eight."""
     found = Throughput(TrialTime(0, 0, 8), TrialTime(0, 0, 1), oracle_seconds={"tpe": 3}, workers=8, device="simulated")
     assert planned(f"{{tracks: lung, entries: rnc1, {matrix}}}", lambda study: found) == pytest.approx(seconds)
+
+
+def test_plan_says_what_it_does_not_know_and_counts_every_kept_file(write, tmp_path, empty_cache):
+    matrix = write("m.yaml", "{tracks: ecg, entries: [prior, ribeiro], seeds: [0, 1]}")
+    shown = CliRunner().invoke(app, ["plan", str(matrix), "--out", str(tmp_path)]).output
+    assert "The time to train ecg/prior is unknown" in shown and "fitted for ecg/prior, whose size" in shown
+    first, second, network, _ = runs.plan(matrix, None, tmp_path, None, None, False, None).experiments
+    assert (first.seconds_known, network.seconds_known, network.model_bytes_known) == (False, True, True)
+    # Each of 19,230 records in folds 1 to 9 has a line of about 31 bytes. The entry is kept once.
+    assert second.model_bytes == pytest.approx(19_230 * 31, rel=0.03)
+    assert first.model_bytes - second.model_bytes == (BENCHMARKS / "entries/prior/model.py").stat().st_size

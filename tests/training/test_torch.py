@@ -8,10 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from harness.core.entries import load_entry
 from harness.core.errors import BrokenRuleError
 from harness.core.files import derive_seed
 from harness.execution.checkpoints import Checkpoints
 from harness.records.trial import Trial
+from harness.search.space import ConfiguredEntry
+from harness.tasks import get_task
 from harness.training import worker
 from harness.training.engines import Engine
 from harness.training.job import Checkpoint
@@ -311,8 +314,22 @@ def test_cost_counts_a_channels_first_network_too(torch):
     from harness.training.torch import TorchTrainer
 
     convolution = torch.nn.Conv1d(12, 8, 7)
-    assert TorchTrainer.cost(convolution, (1000, 12)).flop == 6 * 994 * 12 * 8 * 7
-    assert TorchTrainer.cost(convolution, (3,)) == (6 * (12 * 8 * 7 + 8), 0, 4 * (12 * 8 * 7 + 8))
+    assert TorchTrainer.cost(convolution, lambda: np.zeros((2, 1000, 12))).flop == 6 * 994 * 12 * 8 * 7
+    assert TorchTrainer.cost(convolution, lambda: np.zeros((2, 3))) == (0, 0, 4 * (12 * 8 * 7 + 8))
+
+
+def test_cost_is_that_of_the_inputs_which_the_hooks_make(torch, entry):
+    from harness.search.building import profile
+
+    code = """
+    from torch import nn
+    def prepare(samples, hp, task, meta): return samples.transpose(0, 2, 1)[:, :3]
+    def augment(x, y, rng, hp, task): return x[..., :106], y
+    def build(hp, task): return nn.Conv1d(3, 8, 7)
+    """
+    made, task = load_entry(entry("mine", code, "ecg", "uses: age")), get_task("ecg")
+    found = profile(ConfiguredEntry(made.folder, made.source, task.info(("NORM",), {}), {}), task)
+    assert found["flop"] == 6 * 100 * 3 * 8 * 7
 
 
 @pytest.mark.parametrize("task", ["ecg", "lung"])

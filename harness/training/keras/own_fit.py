@@ -3,7 +3,7 @@
 import json
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, suppress
 from copy import copy
 from dataclasses import replace
@@ -64,7 +64,7 @@ class OwnFitTrainer(KerasTrainer):
         FitArguments(model, recipe)
 
     @staticmethod
-    def cost(model: Any, input_shape: tuple[int, ...] = ()) -> Cost:
+    def cost(model: Any, example: Callable[[], Inputs] | None = None) -> Cost:
         return KerasTrainer.cost(model.model if isinstance(model, OwnFit) else model)
 
     def fit(self, context: TrialContext) -> History:

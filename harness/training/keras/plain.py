@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import count, islice
 from pathlib import Path
@@ -53,7 +53,7 @@ class KerasTrainer(Trainer):
         compiling.check(model, recipe)
 
     @staticmethod
-    def cost(model: Any, input_shape: tuple[int, ...] = ()) -> Cost:
+    def cost(model: Any, example: Callable[[], Inputs] | None = None) -> Cost:
         multiplications, widest = 0, 0
         for layer in compat.all_layers(model):
             widest = max(widest, *getattr(layer, "kernel_size", ()), 0)

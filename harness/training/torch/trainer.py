@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from harness.core.inputs import length, take
+from harness.core.inputs import each, length, take
 from harness.core.interface import Array, Inputs, Recipe
 from harness.training.engines import cores, was_given_a_gpu
 from harness.training.torch import mistakes, own_loop
@@ -62,20 +62,11 @@ class TorchTrainer(Trainer):
         mistakes.check_recipe(recipe)
 
     @staticmethod
-    def cost(model: Any, input_shape: tuple[int, ...] = ()) -> Cost:
-        from torch.utils.flop_counter import FlopCounterMode
-
-        sample, flop = torch.zeros(1, *input_shape), 0
-        for inputs in (sample, mistakes.channels_first(sample)):
-            # An entry's `prepare` may give the model any other input.
-            with suppress(Exception), torch.no_grad(), FlopCounterMode(display=False) as counter:
-                model.eval()(inputs)
-                flop = counter.get_total_flops()
-                break
+    def cost(model: Any, example: Callable[[], Inputs] | None = None) -> Cost:
+        flop = _forward_flop(model, example) if example else 0
         weights = [value for value in weights_of(model).values() if isinstance(value, torch.Tensor)]
         size = sum(weight.nbytes for weight in weights if not nn.parameter.is_lazy(weight))
-        # Each weight is used at least once. Backward takes twice as much as forward.
-        return Cost(3 * max(flop, 2 * _parameters(model), 1), model_bytes=size)
+        return Cost(3 * flop, model_bytes=size)  # Backward takes twice as much as forward.
 
     def fit(self, context: "TrialContext") -> History:
         if self.device.type == "cpu" and was_given_a_gpu():
@@ -140,6 +131,22 @@ class TorchTrainer(Trainer):
         batch = next(context.batches(*training, _CHECKED_BATCH))
         inputs, labels = (as_tensors(part, self.device) for part in batch[:2])
         return mistakes.in_batch(context, inputs, labels, self.has_own_loop)
+
+
+def _forward_flop(model: nn.Module, example: Callable[[], Inputs]) -> int:
+    """For one sample. It is 0 if the model cannot take the example, as when `preprocess` changes its shape."""
+    from torch.utils.flop_counter import FlopCounterMode
+
+    # A trial reports what is wrong with the entry's code.
+    with suppress(Exception):
+        inputs = as_tensors(example(), torch.device("cpu"))
+        # An entry's own loop may move the channels.
+        for batch in (inputs, each(mistakes.channels_first, inputs)):
+            with suppress(Exception), torch.no_grad(), FlopCounterMode(display=False) as counter:
+                logits(model.eval(), batch)
+                # Not every operation is counted, but each weight is used at least once.
+                return max(counter.get_total_flops() // length(inputs), 2 * _parameters(model), 1)
+    return 0
 
 
 def _parameters(model: nn.Module) -> int:

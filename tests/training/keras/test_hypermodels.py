@@ -8,11 +8,13 @@ import pytest
 from scipy.special import expit
 
 from harness.core.entries import load_entry
+from harness.data.splits import Split
 from harness.search.building import explore, profile
 from harness.search.space import ConfiguredEntry, Space
 from harness.tasks import get_task, get_track
 from harness.training import worker
 from harness.training.keras.fast.trainer import NotAcceleratedError
+from harness.training.seen import seen_bytes
 
 HEAD = """
 import keras
@@ -77,7 +79,7 @@ def by_hand(job, epochs, transform=lambda x, training: x):
 
 def test_the_search_finds_what_fit_declares_and_its_epochs(source_of):
     source = source_of(code_of(TWO_PHASES))
-    found = profile(source)
+    found = profile(source, get_task("ecg"))
     assert (found["epochs"], found["batch_size"], found["static"]) == (2, 20, False)
     assert ["tune", True, 1, 1, 11] in found["effects"]
     points = explore(source, Space([]), 10)["listing"]["points"]
@@ -90,7 +92,7 @@ def test_the_search_finds_what_fit_declares_and_its_epochs(source_of):
     "after", ["", "net = Net()", "build = network", "build = Net().build", "def build(hp, task): return Net()"]
 )
 def test_a_script_needs_no_build_that_takes_the_task(source_of, after):
-    found = profile(source_of(code_of(after=after)))
+    found = profile(source_of(code_of(after=after)), get_task("ecg"))
     assert [dimension["name"] for dimension in found["dimensions"]] == ["rate"]
     assert found["static"] == (after == "build = network")
 
@@ -117,6 +119,8 @@ def fit(self, hp, model, x, y, validation_data=None, callbacks=None):
     assert run.predictions == by_hand(made, 2, lambda x, given: (x**2 - (given**2).mean(0)) / (given**2).std(0))
     assert reloaded(run) == pytest.approx(run.predictions, abs=1e-6)
     size = sum(path.stat().st_size for path in run.folder.iterdir() if path.name != "seen.csv")
+    split = Split(made.spec.split, made.classes, made.train, {"validation": made.validation})
+    assert seen_bytes(split) == (run.folder / "seen.csv").stat().st_size
     with worker.open_trial(made) as context:
         assert context.trainer.cost(context.trainer.model).model_bytes == pytest.approx(size, rel=0.3)
 

@@ -36,7 +36,7 @@ def built(name, axes=None, values=()):
 
 def profiled(folder):
     entry = load_entry(folder)
-    return profile(ConfiguredEntry(entry.folder, entry.source, task_of(entry), {}))
+    return profile(ConfiguredEntry(entry.folder, entry.source, task_of(entry), {}), get_task(entry.card.tasks[0]))
 
 
 @pytest.mark.parametrize(("row", "printed"), THESIS)
