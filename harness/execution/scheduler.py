@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ from harness.execution.workers import (
     OutOfMemoryError,
 )
 from harness.records.trial import Trial
-from harness.training.engines import Engine, Stage
+from harness.training.engines import Engine, Stage, imports_keras
 from harness.training.job import Checkpoint, Job, SavedModel, Shape, WorkerEvent
 
 START, _TRAIN, _SHAPE = (f"harness.training.worker:{name}" for name in ("start", "train", "shape"))
@@ -72,9 +72,11 @@ class Scheduler:
         self._checkpoints = checkpoints or Checkpoints(logs)
         self._engine_for, self._priorities = cache(engine.for_entry), count()
 
-    def __str__(self) -> str:
+    def describe(self, entry_folders: Iterable[Path]) -> str:
+        """How these entries will train, as in "with the fast engine in float32 on 2 CPU cores"."""
         devices = Counter(device.name for device in self.executor.devices())
-        return f"{self._engine} on " + ", ".join(f"{n} × {name}" if n > 1 else name for name, n in devices.items())
+        place = "on " + ", ".join(f"{n} × {name}" if n > 1 else name for name, n in devices.items())
+        return f"with {self._engine} {place}" if any(map(imports_keras, entry_folders)) else place
 
     def train(
         self,

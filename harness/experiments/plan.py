@@ -209,10 +209,5 @@ def _not_stored(study: Study, stored: list[Trial]) -> Iterator[_TrialLeft]:
 
 def _is_like_the_next(trial: Trial, engine: Engine, throughput: Throughput) -> bool:
     """Whether its time tells that of the trials to come. One from another device says less than a measurement here."""
-    if not (origin := trial.provenance) or throughput.device not in (None, origin.device):
-        return False
-    if origin.backend == "torch":  # It trains in the same way under either engine.
-        return True
-    # A trial that fell back to the plain engine was one that the fast engine had been asked for.
-    asked_for = "fast" if engine.fallback else engine.name
-    return ("fast" if "fallback" in origin.settings else origin.engine) == asked_for
+    origin = trial.provenance
+    return origin is not None and throughput.device in (None, origin.device) and engine.would_train_as(origin)

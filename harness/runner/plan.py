@@ -56,7 +56,7 @@ def _measure(studies: list[Study], context: RunContext) -> None:
         scheduler, to_start = Scheduler(executor, engine, logs), _seconds_to_start(executor, engine, logs)
         for group in alike.values():
             study, point = _most_typical(group)
-            log.info("Timing %s with %s", study.entry.name, scheduler)
+            log.info("Timing %s %s", study.entry.name, scheduler.describe([study.entry.folder]))
             track = get_track(study.experiment.track)
             stand_in = not (context.matrix.synthetic or find_prepared(get_task(track.task), context.config.data))
             timed = study

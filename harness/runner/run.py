@@ -93,7 +93,10 @@ def run(config: RunConfig, check_folder: Callable[[Path, set[str]], None] | None
             checkpoints.sweep()
             with suppress(CancelledError):
                 capacity, trials = executor.capacity(), sum(plan.trials for plan in plans.values())
-                log.info("Training %d of %d trials with %s.", progress.to_train, trials, scheduler_on(executor))
+                left = {stem for stem, plan in plans.items() if plan.stored < plan.trials}
+                folders = {study.entry.folder for study in buildable if study.experiment.stem in left}
+                way = scheduler_on(executor).describe(folders)
+                log.info("Training %d of %d trials %s.", progress.to_train, trials, way)
                 if any(study.experiment.search.method != "none" for study in buildable):
                     scheduler_on(executor).start_workers(min(capacity, progress.to_train))
 

@@ -18,12 +18,14 @@ from harness.core.entries import Source
 from harness.core.errors import InputError, unknown
 from harness.core.files import cache_folder
 from harness.core.imports import parse
-from harness.records.trial import FULL_PRECISION, Trial
+from harness.records.trial import FULL_PRECISION, Provenance, Trial
 
 _TENSORFLOW_ASKED = "TensorFlow was asked for, and the fast engine runs on JAX."
 _USES_KERAS = re.compile(rb"keras(?!_tuner)|tensorflow")
-_TORCH_PACKAGES = {"timm", "torch", "torchaudio", "torchvision"}
+# Packages whose networks are not Keras models, each with the library whose trainer takes them.
+_OTHER_LIBRARIES = dict.fromkeys(("timm", "torch", "torchaudio", "torchvision"), "torch")
 # Engines and backends apply to Keras models alone.
+_KERAS_ENGINES = ("fast", "fit")
 KERAS_BACKENDS = ("tensorflow", "jax")
 ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
@@ -66,7 +68,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Engine:
-    # "fast" or "fit", as the user chooses for Keras models. `for_entry` makes it "torch" for a PyTorch entry.
+    # "fast" or "fit", as the user chooses for Keras models. For any other network, `for_entry` names its library.
     name: str
     # Of the plain engine, which also takes what the fast one cannot.
     backend: str
@@ -99,20 +101,20 @@ class Engine:
         plain = Stage(f"fit-{self.backend}", settings, whole_device=True, groups=False, engine="fit")
         name = f"fast-{self.precision}"
         settings = environment("jax") | compilation_cache() | _CACHE_SETTINGS | _SHARE_CORES
-        if self.name == "torch":  # In the fast engine's workers, which are running already.
-            return [Stage("torch", settings, whole_device=False, groups=False, engine="fit")]
+        if self.name not in _KERAS_ENGINES:  # In the fast engine's workers, which are running already.
+            return [Stage(self.name, settings, whole_device=False, groups=False, engine="fit")]
         fast = Stage(name, settings, whole_device=False, groups=True, engine="fast", precision=self.precision)
         return [fast, plain] if self.name == "fast" else [plain]
 
     def for_entry(self, folder: Path) -> Self:
         """Spares an entry that does not use Keras the import of TensorFlow, unless the user has named a backend.
 
-        Its worker still needs a backend, since Keras Tuner imports Keras. A PyTorch entry has only one way to train.
+        Its worker still needs a backend, since Keras Tuner imports Keras. Other libraries have one way to train.
         """
-        files = [path for path in Source.of(folder).files.values() if path.suffix == ".py"]
-        packages = {package for path in files for package in _imported_packages(path)}
-        if packages & _TORCH_PACKAGES and not any(_USES_KERAS.search(name.encode()) for name in packages):
-            return replace(self, name="torch", backend="jax", precision=FULL_PRECISION, fallback=None)
+        files = _code_of(folder)
+        libraries = [_OTHER_LIBRARIES[name] for name in _imported_packages(files) if name in _OTHER_LIBRARIES]
+        if libraries and not imports_keras(folder):
+            return replace(self, name=libraries[0], backend="jax", precision=FULL_PRECISION, fallback=None)
         if self.backend == "jax" or "backend" in self.named:
             return self
         return self if any(_USES_KERAS.search(path.read_bytes()) for path in files) else replace(self, backend="jax")
@@ -136,13 +138,30 @@ class Engine:
             return True  # The fast engine has tried it, and would hand it to the plain one again.
         return stored.precision == self.precision and ("engine" not in self.named or origin.engine == self.name)
 
+    def would_train_as(self, origin: Provenance) -> bool:
+        """Whether its trials go the way that one with this origin went. Only a Keras model has several."""
+        if origin.backend not in KERAS_BACKENDS:
+            return True
+        # A trial that fell back to the plain engine was one that the fast engine had been asked for.
+        asked_for = "fast" if self.fallback else self.name
+        return ("fast" if "fallback" in origin.settings else origin.engine) == asked_for
+
     @property
     def visibility(self) -> dict[str, str]:
         return NO_GPU if self.device == "cpu" else {}
 
 
-def _imported_packages(path: Path) -> Iterator[str]:
-    for node in ast.walk(tree) if (tree := parse(path)) else ():
+def imports_keras(folder: Path) -> bool:
+    """Whether the entry in this folder does, so that the choice of an engine matters to it."""
+    return any(_USES_KERAS.search(name.encode()) for name in _imported_packages(_code_of(folder)))
+
+
+def _code_of(folder: Path) -> list[Path]:
+    return [path for path in Source.of(folder).files.values() if path.suffix == ".py"]
+
+
+def _imported_packages(files: Sequence[Path]) -> Iterator[str]:
+    for node in (node for tree in map(parse, files) if tree for node in ast.walk(tree)):
         match node:
             case ast.Import(aliases):
                 yield from (alias.name.partition(".")[0] for alias in aliases)
@@ -157,7 +176,7 @@ def choose_engine(
     named = tuple(option for option, value in (("engine", name), ("backend", backend)) if value)
     name = name or "fast"
     for option, kind, value, valid in [
-        ("--engine", "engine", name, ("fast", "fit")),
+        ("--engine", "engine", name, _KERAS_ENGINES),
         ("--backend or KERAS_BACKEND", "backend", backend or "jax", KERAS_BACKENDS),
         ("--precision", "precision", precision or "float32", ("float32", "bfloat16")),
         ("--device or HARNESS_DEVICE", "device", device, ("auto", "cpu", "gpu")),

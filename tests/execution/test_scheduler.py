@@ -1,16 +1,18 @@
 """What the scheduler tries after each kind of failure. A script stands in for the executor."""
 
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from harness.core.errors import CallFailedError
+from harness.core.files import BENCHMARKS
 from harness.execution.checkpoints import Checkpoints
 from harness.execution.devices import Device, Gpu
 from harness.execution.scheduler import Scheduler
 from harness.execution.workers import EvictedError, FinalError, KilledError, LostError, OutOfMemoryError
 from harness.records.trial import Trial, TrialSpec
-from harness.training.engines import choose_engine
+from harness.training.engines import Engine, choose_engine
 from harness.training.job import Checkpoint, Job, Shape
 
 GB = 2**30
@@ -104,3 +106,11 @@ def test_a_failed_trial_keeps_its_checkpoint_only_if_more_time_could_help(train,
 def test_a_fault_that_is_not_the_entrys_is_raised(train):
     with pytest.raises(OSError, match="full"):
         train([OSError("full")])
+
+
+@pytest.mark.parametrize(
+    ("entries", "engine"), [(["area", "resnet18"], ""), (["area", "wang"], "with the fast engine in float32 ")]
+)
+def test_the_engine_is_named_only_for_keras_entries(tmp_path, entries, engine):
+    scheduler = Scheduler(SimpleNamespace(devices=lambda: [Device(2, 0)]), Engine("fast", "jax"), tmp_path)
+    assert scheduler.describe(BENCHMARKS / "entries" / name for name in entries).startswith(f"{engine}on 2 CPU cores")
