@@ -1,15 +1,14 @@
 """Running a matrix, and asking beforehand how long it will take."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness.api.calls import PathLike, as_path, data_folder, user_call
-from harness.core.errors import InputError, is_disk_full
+from harness.core.errors import InputError, explaining_full_disk
 from harness.core.units import CHECKPOINT_EVERY, seconds_in
 
 # `plan` answers in half a second, so it imports neither the report nor the scheduler.
@@ -147,7 +146,7 @@ def run(
     options = {"engine": engine, "backend": backend, "precision": precision, "workers": workers, "ray": ray}
     options |= {"models": models, "retrain_winners": retrain_winners}
     options["shard"] = None if shard is None else str(shard)
-    with user_call(), _explaining_a_full_disk():
+    with user_call(), explaining_full_disk(f"Free some space. {HOW_TO_RESUME}"):
         config = _config(matrix, only, out, data, device, **options, **times)
         compare = None if against is None else _comparing(config, against)
         outcome = run_matrix(config, partial(require_run_folder, more=[CHANGES_PAGE] if compare else []))
@@ -249,14 +248,3 @@ def _config(
         device=device or os.environ.get("HARNESS_DEVICE") or "auto",
         **options,
     )
-
-
-@contextmanager
-def _explaining_a_full_disk() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if not is_disk_full(error):
-            raise
-        place = f" at {error.filename}" if error.filename else ""
-        raise InputError(f"The disk is full{place}. Free some space. {HOW_TO_RESUME}") from error

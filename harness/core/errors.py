@@ -3,7 +3,8 @@
 import difflib
 import errno
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 # A folder's name may have spaces, but not at its ends.
 _FOLDERS = r"(?<![\w.])/(?:(?! )[^/'\"]{1,255}(?<! )/)+"
@@ -54,6 +55,17 @@ def some(items: Sequence[object], most: int = 5, separator: str = ", ") -> str:
 
 def is_disk_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+@contextmanager
+def explaining_full_disk(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        place = f" at {error.filename}" if error.filename else ""
+        raise InputError(f"The disk is full{place}. {advice}") from error
 
 
 def summary(error: BaseException) -> str:

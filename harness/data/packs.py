@@ -4,7 +4,7 @@ import json
 import math
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import BaseModel, Field, PositiveInt, TypeAdapter
 
 from harness.core.documents import Name
-from harness.core.errors import InputError, is_disk_full
+from harness.core.errors import InputError, explaining_full_disk
 from harness.core.files import atomic_file, cache_folder, digest, locked, write_atomically
 from harness.core.units import size_of
 from harness.data.compression import compress, decompress, rows_per_block
@@ -53,7 +53,7 @@ def write_pack(prepared: Prepared, tables: Sequence[Path], folder: Path, part_si
     contents = [_content_of(name, path) for name, path in files.items()]
     path, work = folder / f"{prepared.task}{_SUFFIX}", folder / ".harness-packing"
     folder.mkdir(parents=True, exist_ok=True)
-    with _explaining_full_disk(folder, "Free some space, or change --to."), locked(folder):
+    with explaining_full_disk("Free some space, or change --to."), locked(folder):
         earlier_parts = _replaceable_parts(path, prepared, contents)
         try:
             with draft_folder(work) as draft:
@@ -146,7 +146,7 @@ def read_pack(path: Path, manifest: Manifest) -> Prepared:
     """Puts the data into the cache: all of it, once it has proved to have the manifest's fingerprint, or nothing."""
     needed = sum(np.dtype(content.dtype).itemsize * math.prod(content.shape) for content in manifest.contents)
     advice = f"The {manifest.task} data needs {size_of(needed)}. Free some space, or set HARNESS_CACHE."
-    with _explaining_full_disk(cache_folder(), advice), draft_folder(cache_folder() / manifest.task) as draft:
+    with explaining_full_disk(advice), draft_folder(cache_folder() / manifest.task) as draft:
         try:
             with closing(read_parts(manifest.parts, path.parent)) as pieces:
                 _, fingerprint = write_blocks(_blocks(manifest, Stream(pieces), draft), draft)
@@ -175,13 +175,3 @@ def _blocks(manifest: Manifest, stream: Stream, draft: Path) -> Iterator[Block]:
                 file.writelines(block.tobytes() for block in blocks)
     ids = json.loads(text_or_empty(draft / "ids.json"))
     yield Block(TypeAdapter(list[str]).validate_python(ids), {})
-
-
-@contextmanager
-def _explaining_full_disk(folder: Path, advice: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if is_disk_full(error):
-            raise InputError(f"The disk of {folder} is full. {advice}") from error
-        raise

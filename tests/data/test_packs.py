@@ -206,9 +206,9 @@ def test_a_full_disk_leaves_nothing_half_written(folder, tmp_path, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr("os.fsync", full)
-    with pytest.raises(InputError, match=r"is full. The lung data needs .* set HARNESS_CACHE"):
+    with pytest.raises(InputError, match=r"is full.* The lung data needs .* set HARNESS_CACHE"):
         harness.unpack(folder / "lung.pack.json")
-    with pytest.raises(InputError, match=r"is full. Free some space, or change --to"):
+    with pytest.raises(InputError, match=r"is full.* Free some space, or change --to"):
         harness.pack("ecg", folder, "20kB")
     assert contents(tmp_path) == before | {"cache/lung/.lock": b""}
 
