@@ -185,7 +185,9 @@ class _Link:
         """A call's argument as the node needs it: each job in it has its entry and its data sent there."""
         if isinstance(argument, list | tuple):
             return type(argument)(map(self.on_node, argument))
-        return replace(argument, entry_folder=self._send(argument)) if isinstance(argument, Job) else argument
+        if isinstance(argument, Job):  # The node does not have the run's folder.
+            return replace(argument, entry_folder=self._send(argument), output_folder=None)
+        return argument
 
     def _send(self, job: Job) -> Path:
         prepared, source, folder = Prepared(job.spec.task, job.spec.data), job.spec.entry_source, job.entry_folder

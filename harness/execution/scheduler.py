@@ -154,7 +154,10 @@ class Scheduler:
 
     def _submit(self, attempt: _Attempt) -> Future[Any]:
         stage = attempt.stages[0]
-        jobs = [self._checkpoints.attach(job, stage.name) for job in attempt.jobs.values()]
+        jobs = [
+            replace(self._checkpoints.attach(job, stage.name), output_folder=self._logs.absolute())
+            for job in attempt.jobs.values()
+        ]
         earlier_seconds = {job.spec.key: job.resume.seconds for job in jobs if job.resume}
         models: dict[str, SavedModel] = {}
 

@@ -68,6 +68,8 @@ class Job:
     # The key of the shorter trial that this one goes on from.
     continues: str | None = None
     saves_model: bool = False
+    # Holds a folder for each trial, with the files that its callbacks write. None stands for the worker's cache.
+    output_folder: Path | None = None
     # What entry.yaml declares, by id: the columns that it uses, and the further targets of the training samples alone.
     meta: pd.DataFrame | None = None
     targets: pd.DataFrame | None = None

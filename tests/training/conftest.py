@@ -51,7 +51,8 @@ def trained(tmp_path, monkeypatch):
 
     def train(job, engine="fit"):
         events, folder = [], tmp_path / "saved" / job.spec.key
-        worker.train([replace(job, saves_model=True)], 1, Engine(engine, "jax").stages()[0], None, events.append)
+        sent = replace(job, saves_model=True, output_folder=tmp_path / "logs")
+        worker.train([sent], 1, Engine(engine, "jax").stages()[0], None, events.append)
         trial = events[-1]
         for saved in (event for event in events if isinstance(event, SavedModel)):
             assert saved.error is None

@@ -104,7 +104,7 @@ def test_fit_trains_and_the_limit_spans_its_phases(job_of, trained, tmp_path):
     run = trained(made)
     assert (run.trial.epochs, run.checkpoints) == (3, [])
     assert run.predictions == by_hand(made, 3)
-    assert len((tmp_path / "trial-files" / made.spec.key / "log.csv").read_text().splitlines()) == 4
+    assert len((tmp_path / "logs/trial-files" / made.spec.key / "log.csv").read_text().splitlines()) == 4
 
 
 def test_prediction_repeats_what_fit_does_to_its_validation_inputs(job_of, trained, reloaded):

@@ -107,7 +107,7 @@ def test_any_callback_runs_on_the_plain_engine_and_leaves_no_checkpoint(job_of, 
     run = trained(made)
     assert (run.trial.history["steps"], run.checkpoints) == ([2, 4], [])
     assert run.predictions == pytest.approx(0.5, abs=0.02)
-    assert len((tmp_path / "trial-files" / made.spec.key / "log.csv").read_text().splitlines()) == 3
+    assert len((tmp_path / "logs/trial-files" / made.spec.key / "log.csv").read_text().splitlines()) == 3
 
 
 COMPILED = (
