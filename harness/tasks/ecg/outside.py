@@ -16,6 +16,7 @@ from harness.data.outside import Findings, GivenMeta, Sample, distinct_names, fi
 from harness.tasks.ecg.records import LONGEST_GAP_SECONDS, Ecg, read_ecg, read_header
 from harness.tasks.ecg.signals import RATE_HZ, SHAPE
 from harness.tasks.ecg.tables import OLDEST, read_metadata
+from harness.tasks.ecg.wfdb_files import as_stored, readable_record
 from harness.tasks.ecg.windows import fault_of, flat_leads, windows_of
 
 _SIGNAL_FILES = (".dat", ".mat")
@@ -30,26 +31,29 @@ _SEXES = {"m": "male", "male": "male", "f": "female", "female": "female"}
 def read_files(paths: Sequence[Path], findings: Findings, meta: GivenMeta) -> Iterator[Sample]:
     """One record at a time. A path may be a folder, a header, a signal file, or a record's name without an ending."""
     files = files_in([_header_of(path) for path in paths])
-    records = [file.removesuffix(".hea") for file in files if file.endswith(".hea")]
-    signal_files = [file for file in files if file.endswith(_SIGNAL_FILES)]
+    headers = [file for file in files if file.lower().endswith(".hea")]
+    records = [file[: -len(".hea")] for file in headers]
+    signal_files = [file for file in files if file.lower().endswith(_SIGNAL_FILES)]
     if not (records or signal_files):
         raise nothing_in(paths, "WFDB records, each a .hea header with its .dat or .mat file, or their folders")
     for path in (path for path in paths if _header_of(path).is_file()):
-        if _header_of(path).suffix not in (".hea", *_SIGNAL_FILES):
+        if _header_of(path).suffix.lower() not in (".hea", *_SIGNAL_FILES):
             findings.damaged[str(path)] = "it is no file of a WFDB record"
-    unclaimed = {file for file in signal_files if not Path(file).with_suffix(".hea").exists()}
+    unclaimed = {file for file in signal_files if _header_of(Path(file)) == Path(file)}
     segments: set[str] = set()
     people_in = cache(_people_in)
     # In this order, a record comes before the segments that are named after it.
-    for record, name in zip(records, distinct_names(records), strict=True):
-        if record in segments:
+    for file, record, name in zip(headers, records, distinct_names(records), strict=True):
+        if file in segments:
             continue
         sample = None
-        with findings.recording_damage(f"{record}.hea"):
-            header, folder = read_header(record), record.removesuffix(Path(record).name)
-            segments.update(folder + segment.name for segment in getattr(header, "segments", ()))
-            unclaimed.difference_update(folder + signal.file_name for signal in getattr(header, "signals", ()))
-            ecg = read_ecg(record, header)
+        with findings.recording_damage(file), readable_record(file) as readable:
+            header, folder = read_header(readable), record.removesuffix(Path(record).name)
+            segments.update(as_stored(f"{folder}{segment.name}.hea") for segment in getattr(header, "segments", ()))
+            unclaimed.difference_update(
+                as_stored(folder + signal.file_name) for signal in getattr(header, "signals", ())
+            )
+            ecg = read_ecg(readable, header)
             windows, remarks = windows_of(ecg.millivolts)
             known, number = _in_comments(header.comments), _ptbxl_id(record)
             if number:
@@ -88,7 +92,8 @@ def _as_array(record: Any) -> Array:
 
 def _header_of(path: Path) -> Path:
     """The header that a path stands for, or else the path."""
-    header = path.with_suffix(".hea") if path.suffix in _SIGNAL_FILES else Path(f"{path}.hea")
+    record = path.with_suffix("") if path.suffix.lower() in _SIGNAL_FILES else path
+    header = Path(as_stored(f"{record}.hea"))
     return header if header.is_file() and not path.is_dir() else path
 
 

@@ -56,6 +56,26 @@ def test_order_spelling_unit_and_extra_signals_change_nothing(tmp_path):
     np.testing.assert_allclose(signals(found["other"]), signals(found["usual"]), atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("header", "data", "line_end"),
+    [("r.hea", "r.dat", b"\r"), ("r.HEA", "r.dat", b"\n"), ("r.HEA", "r.DAT", b"\r\n"), ("R.HEA", "R.DAT", b"\r")],
+)
+def test_capitals_and_line_ends_change_nothing(tmp_path, header, data, line_end):
+    expected = signals(read(write(tmp_path / "usual/r", waves()))[0]["r"])
+    (folder := tmp_path / "other").mkdir()
+    text = b"# Age: 61\n" + (tmp_path / "usual/r.hea").read_bytes()
+    (folder / header).write_bytes(text.replace(b"\n", line_end))
+    shutil.copy(tmp_path / "usual/r.dat", folder / data)
+    for given in (folder, folder / header, folder / data, folder / header[0]):
+        found, findings = read(given)
+        assert (list(found), findings, found[header[0]].meta) == ([header[0]], Findings(), {"age": 61})
+        assert np.array_equal(signals(found[header[0]]), expected)
+    (folder / "both.HEA").write_bytes(b"both/2 12 100 2000\rr 1000\rr 1000\r")
+    np.testing.assert_array_equal(signals(read(folder / "both")[0]["both"]), np.tile(expected, (2, 1, 1)))
+    (folder / data).unlink()
+    assert read(folder / header)[1].damaged == {str(folder / header): "its file r.dat is missing"}
+
+
 def test_several_samples_a_frame_are_not_averaged(tmp_path):
     found, _ = read(write(tmp_path / "r", list(waves(rate=500).T), rate=10, samples_per_frame=[50] * 12))
     assert np.abs(signals(found["r"])[0] - waves())[10:-10].max() < 0.01
