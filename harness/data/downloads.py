@@ -7,25 +7,17 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import requests
-import tenacity
-from urllib3.exceptions import InvalidHeader
-from urllib3.util import Retry
 
-from harness import __version__
 from harness.core.errors import InputError, some
 from harness.core.files import write_atomically
 from harness.core.units import duration
+from harness.data.transfers import RefusedError, TransientError, response_to, retrying
 
-_ATTEMPTS = 6
-_FIRST_WAIT_SECONDS = 0.5
-_LONGEST_WAIT_SECONDS = 300
-_TIMEOUT_SECONDS = (15, 60)
 # After this many files in a row have used up their attempts, the server is taken to be down.
 _GIVE_UP_AFTER = 16
 _SECONDS_BETWEEN_LINES = 10
@@ -50,18 +42,6 @@ class RemoteFile(NamedTuple):
         except Exception:
             return False
         return True
-
-
-class _TransientError(Exception):
-    """A failure that another attempt may not meet."""
-
-    def __init__(self, reason: str, least_wait: float = 0) -> None:
-        super().__init__(reason)
-        self.least_wait = least_wait
-
-
-class RefusedError(Exception):
-    """A failure that another attempt would meet too."""
 
 
 class RangeIgnoredError(Exception):
@@ -103,14 +83,7 @@ class Downloads:
 
     def read(self, url: str, parse: Callable[[bytes], T], first_bytes: int | None = None) -> T:
         """What `parse` makes of a file, or of its start, within `try_each`. If it raises, the file is fetched again."""
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_TransientError),
-            stop=tenacity.stop_after_attempt(_ATTEMPTS) | tenacity.stop_when_event_set(self._stop),
-            wait=_back_off,
-            sleep=tenacity.nap.sleep_using_event(self._stop),
-            reraise=True,
-        )
-        return retrying(self._get, url, parse, first_bytes)
+        return retrying(self._stop)(self._get, url, parse, first_bytes)
 
     def try_each(self, items: Sequence[T], work: Callable[[T], object], connections: int, what: str) -> list[str]:
         """Works on the items in parallel, and returns a line for each that failed. A name clash raises."""
@@ -118,7 +91,7 @@ class Downloads:
         def attempt(item: T) -> Exception | None:
             try:
                 work(item)
-            except (_TransientError, RefusedError, _NameTakenError) as error:
+            except (TransientError, RefusedError, _NameTakenError) as error:
                 # Its traceback would keep the response in memory.
                 return type(error)(str(error))
             except RangeIgnoredError:
@@ -135,7 +108,7 @@ class Downloads:
                         clashes.append(Path(str(error)))
                     elif error:
                         failures.append(f"{item}: {error}")
-                    in_a_row = in_a_row + 1 if isinstance(error, _TransientError) else 0
+                    in_a_row = in_a_row + 1 if isinstance(error, TransientError) else 0
                     if in_a_row == _GIVE_UP_AFTER or len(clashes) == _GIVE_UP_AFTER:
                         break
                     if (now := time.monotonic()) - logged_at > _SECONDS_BETWEEN_LINES:
@@ -183,29 +156,18 @@ class Downloads:
             raise RefusedError("stopped")
         if not hasattr(self._local, "session"):
             self._local.session = requests.Session()
-            self._local.session.headers["User-Agent"] = f"clinical-harness/{__version__}"
         headers = {"Range": f"bytes=0-{first_bytes - 1}"} if first_bytes else {}
-        try:
-            response = self._local.session.get(url, headers=headers, timeout=_TIMEOUT_SECONDS)
-        except requests.RequestException as error:
-            raise _TransientError(f"the connection failed ({type(error).__name__})") from error
-        status = f"HTTP {response.status_code} {response.reason}"
-        if response.status_code in (408, 429) or response.status_code >= 500:
-            asked = 0.0
-            with suppress(InvalidHeader):
-                asked = Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
-            raise _TransientError(status, asked)
-        if not response.ok:
-            raise RefusedError(status)
+        with response_to(self._local.session, url, headers) as response:
+            content = response.content
         page = "the server sent a web page instead" if "html" in response.headers.get("Content-Type", "") else None
         if first_bytes and page:
-            raise _TransientError(page)
-        if first_bytes and len(response.content) > first_bytes:
+            raise TransientError(page)
+        if first_bytes and len(content) > first_bytes:
             raise RangeIgnoredError
         try:
-            return parse(response.content)
+            return parse(content)
         except Exception as error:  # Parsers raise all kinds on damaged bytes.
-            raise _TransientError(page or str(error)) from error
+            raise TransientError(page or str(error)) from error
 
 
 def raise_failures(failures: Sequence[str]) -> None:
@@ -231,10 +193,3 @@ def _is_free(path: Path, content: bytes) -> bool:
         return not os.path.lexists(path)
     present = path.read_bytes()
     return present == content if path.is_symlink() else content.startswith(present)
-
-
-def _back_off(state: tenacity.RetryCallState) -> float:
-    """Doubling waits, or what the server asks for."""
-    doubling = tenacity.wait_exponential(_FIRST_WAIT_SECONDS) + tenacity.wait_random(0, _FIRST_WAIT_SECONDS)
-    error = state.outcome.exception() if state.outcome else None
-    return min(max(doubling(state), getattr(error, "least_wait", 0)), _LONGEST_WAIT_SECONDS)

@@ -4,12 +4,10 @@ import hashlib
 import logging
 import os
 import shutil
-from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness import __version__
 from harness.core.declarations import Declarations, WeightsFile
 from harness.core.entries import read_declarations
 from harness.core.errors import InputError
@@ -22,8 +20,6 @@ if TYPE_CHECKING:
 WEIGHTS = "weights"
 MOST_BYTES = 2 * 10**9
 _HUGGING_FACE = "https://huggingface.co"
-_TIMEOUT_SECONDS = (15, 60)
-_RETRIES = 3
 
 log = logging.getLogger(__name__)
 
@@ -96,35 +92,31 @@ def _address(file: WeightsFile) -> str:
 
 def _download(file: WeightsFile, path: Path) -> None:
     import requests
-    from urllib3.util import Retry
 
-    headers = {"User-Agent": f"clinical-harness/{__version__}"}
-    if file.huggingface and (token := os.environ.get("HF_TOKEN")):
-        headers["Authorization"] = f"Bearer {token}"  # requests drops it on a redirect to another host.
-    busy = (429, 500, 502, 503, 504)
-    retry = Retry(_RETRIES, backoff_factor=0.5, status_forcelist=busy, raise_on_status=False)
+    from harness.data.transfers import RefusedError, TransientError, response_to, retrying
+
+    # requests drops the token on a redirect to another host.
+    token = file.huggingface and os.environ.get("HF_TOKEN")
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+
+    def attempt() -> None:
+        with requests.Session() as session, response_to(session, _address(file), headers) as response:
+            _save(response, file, path)
+
     log.info("Downloading %s to %s.", file.name, path.parent)
-    with requests.Session() as session, atomic_file(path) as draft:
-        for scheme in ("http://", "https://"):
-            session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
-        found = hashlib.sha256()
-        try:
-            with session.get(_address(file), headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
-                for piece in _pieces(response):
-                    found.update(piece)
-                    draft.write(piece)
-        except requests.RequestException as error:
-            raise _DownloadError(f"the connection failed ({type(error).__name__})") from error
+    try:
+        retrying()(attempt)
+    except (RefusedError, TransientError) as error:
+        raise _DownloadError(str(error)) from error
+
+
+def _save(response: "requests.Response", file: WeightsFile, path: Path) -> None:
+    announced, found = response.headers.get("Content-Length", ""), hashlib.sha256()
+    with atomic_file(path) as draft:
+        for piece in response.iter_content(2**20):
+            if max(draft.tell() + len(piece), int(announced) if announced.isdecimal() else 0) > MOST_BYTES:
+                raise _DownloadError(f"the file exceeds the limit of {size_of(MOST_BYTES)} for a download")
+            found.update(piece)
+            draft.write(piece)
         if found.hexdigest() != file.sha256:
             raise _DownloadError(f"the server's file has the SHA-256 {found.hexdigest()}, not the one in entry.yaml")
-
-
-def _pieces(response: "requests.Response") -> Iterator[bytes]:
-    if not response.ok:
-        raise _DownloadError(f"HTTP {response.status_code} {response.reason}")
-    announced, received = response.headers.get("Content-Length", ""), 0
-    for piece in response.iter_content(2**20):
-        received += len(piece)
-        if max(received, int(announced) if announced.isdecimal() else 0) > MOST_BYTES:
-            raise _DownloadError(f"the file exceeds the limit of {size_of(MOST_BYTES)} for a download")
-        yield piece

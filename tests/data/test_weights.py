@@ -26,10 +26,13 @@ def server(tmp_path, monkeypatch, empty_cache):
         def log_request(self, *_):
             made.asked.append((self.path, self.headers["Authorization"]))
 
+        def copyfile(self, source, target):
+            target.write(source.read(1000 if len(made.asked) <= made.cuts else -1))
+
     (tmp_path / ON_THE_HUB).parent.mkdir(parents=True)
     (tmp_path / ON_THE_HUB).write_bytes(CONTENT)
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as made:
-        made.asked, made.address = [], f"http://127.0.0.1:{made.server_port}"
+        made.asked, made.cuts, made.address = [], 0, f"http://127.0.0.1:{made.server_port}"
         threading.Thread(target=made.serve_forever, args=[0.01]).start()
         for name, value in {"HARNESS_OFFLINE": "0", "HF_ENDPOINT": made.address, "HF_TOKEN": "mine"}.items():
             monkeypatch.setenv(name, value)
@@ -72,6 +75,15 @@ def test_a_wrong_download_is_explained_and_not_kept(server, declaring, empty_cac
     with pytest.raises(InputError, match=words):
         fetch_weights("mine", declaring(**change)[1])
     assert not any(path.is_file() for path in empty_cache.rglob("*"))
+
+
+def test_a_cut_download_is_tried_again(server, declaring, monkeypatch):
+    monkeypatch.setattr("tenacity.nap.sleep_using_event", lambda _: lambda seconds: None)
+    server.cuts, (_, declared) = 7, declaring()
+    with pytest.raises(InputError, match="the connection failed"):
+        fetch_weights("mine", declared)
+    fetch_weights("mine", declared)
+    assert (len(server.asked), cached_weights(declared)["net"].read_bytes()) == (8, CONTENT)
 
 
 def test_offline_the_file_is_placed_by_hand(server, declaring, command, write, monkeypatch):

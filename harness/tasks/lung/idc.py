@@ -15,7 +15,8 @@ from harness.core.errors import InputError, some
 from harness.core.files import cache_folder, cache_get, cache_put
 from harness.core.units import size_of
 from harness.data.buckets import list_keys
-from harness.data.downloads import Downloads, RangeIgnoredError, RefusedError, RemoteFile
+from harness.data.downloads import Downloads, RangeIgnoredError, RemoteFile
+from harness.data.transfers import RefusedError
 from harness.tasks.base import FOLDS
 from harness.tasks.lung.sources.images import read_header
 
