@@ -183,7 +183,7 @@ def load_entry(folder: Path) -> Entry:
 def copy_entry(entry: Entry, entries: Path) -> None:
     """Makes `entries` hold the entry and all the code that it imports, with the same hash."""
     folder, shared = entries / entry.name, entry.folder.parent / SHARED
-    if (folder / CARD).exists() and Source.of(folder).hash == entry.source:
+    if (folder / CARD).exists() and unchanged_source(folder, entry.source):
         return
     if not (source := unchanged_source(entry.folder, entry.source)):
         raise InputError("The entry's source changed during the run.")

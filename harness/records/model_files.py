@@ -1,11 +1,11 @@
 """Finds a kept model's folder, and checks that its files are as the run wrote them."""
 
-import hashlib
 import re
 from pathlib import Path
 
 from harness.core.entries import unchanged_source
 from harness.core.errors import InputError, some
+from harness.core.files import file_sha256
 from harness.records.model import CODE, RECORD, Model
 from harness.records.store import read_record
 
@@ -40,9 +40,8 @@ def require_intact(folder: Path, model: Model) -> None:
     code = folder / CODE / model.entry
     for member in model.members:
         for name, checksum in member.files.items():
-            with _existing(folder / member.folder / name).open("rb") as file:
-                if hashlib.file_digest(file, "sha256").hexdigest() != checksum:
-                    raise InputError(f"{file.name} is damaged or was edited: its checksum is wrong. {_FIX}")
+            if file_sha256(path := _existing(folder / member.folder / name)) != checksum:
+                raise InputError(f"{path} is damaged or was edited: its checksum is wrong. {_FIX}")
     _existing(code / "model.py")
     for source in {member.spec.entry_source for member in model.members}:
         if not unchanged_source(code, source):

@@ -30,7 +30,7 @@ from harness.runner.run_bundle import RunBundle
 from harness.runner.study_outcome import StudyOutcome
 from harness.runner.turns import Turn, Turns
 from harness.scoring.unfinished import Unfinished
-from harness.training.job import Job, SavedModel
+from harness.training.job import SavedModel, jobs_to_repeat
 
 log = logging.getLogger(__name__)
 
@@ -166,12 +166,11 @@ def _retrain(
     """For their models alone: the stored trials stay as they are."""
     name, stored = study.experiment.id, {trial.spec.key: trial for trial in winners}
     log.info("Training the winner of %s again, with seed %d, for its model.", name, study.experiment.seed)
-    jobs = [Job.of(trial.spec, study.entry.folder, study.splits[trial.spec.split]) for trial in winners]
 
     def offer(trial: Trial, saved: SavedModel) -> None:
         keeper.offer(study, trial, saved, stored[trial.spec.key])
 
-    saving = [replace(job, saves_model=True) for job in jobs]
+    saving = [replace(job, saves_model=True) for job in jobs_to_repeat(winners, study.entry, study.splits)]
     for trial in scheduler.train(saving, study.profile.widest_kernel, on_model=offer):
         if trial.error:
             on_failure()

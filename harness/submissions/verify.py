@@ -25,7 +25,7 @@ from harness.scoring.validity import MISDECLARED, check_results
 from harness.submissions.verifications import Status, Verification
 from harness.tasks import get_task
 from harness.training.engines import NO_GPU, choose_engine
-from harness.training.job import Job
+from harness.training.job import jobs_to_repeat
 
 _LACKS_A_PACKAGE = re.compile("ModuleNotFoundError|pip install")
 
@@ -119,8 +119,7 @@ class Verifier:
         source, report.attempted = {"entry_source": entry.source}, True
         with closing(Workers(NO_GPU)) as workers:
             profile = profile_entry(experiment.model_copy(update=source), entry, workers.call, engine)
-        specs = [trial.spec.model_copy(update=source) for trial in winners]
-        jobs = [Job.of(spec, entry.folder, splits_by_name(search_folds)[spec.split]) for spec in specs]
+        jobs = jobs_to_repeat(winners, entry, splits_by_name(search_folds))
         trials = train_uncached(jobs, engine, profile.widest_kernel, logs)
         if errors := [trial.error for trial in trials if trial.error]:
             report.attempted = not _LACKS_A_PACKAGE.search(errors[0])

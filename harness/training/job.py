@@ -2,14 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 import pandas as pd
 
-from harness.core.entries import read_declarations
+from harness.core.entries import Entry, read_declarations
 from harness.core.interface import Array
 from harness.data.splits import Split
 from harness.records.trial import LabelledIds, Trial, TrialSpec
@@ -85,6 +85,12 @@ class Job:
         samples = split.classes, split.train, validation, test_ids, split.copies
         meta, targets = declared_data(task, spec.data, split, read_declarations(entry_folder))
         return cls(spec, entry_folder, task, *samples, meta=meta, targets=targets)
+
+
+def jobs_to_repeat(trials: Sequence[Trial], entry: Entry, splits: Mapping[str, Split]) -> list[Job]:
+    """For training stored trials of this entry again. An earlier release may have given its source another hash."""
+    specs = [trial.spec.model_copy(update={"entry_source": entry.source}) for trial in trials]
+    return [Job.of(spec, entry.folder, splits[spec.split]) for spec in specs]
 
 
 @dataclass(frozen=True)
