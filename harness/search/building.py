@@ -1,4 +1,4 @@
-"""Builds an entry in a worker, without real data, to learn its hyperparameters, its cost and the points of its space."""
+"""Builds an entry in a worker, without real data, to learn its hyperparameters, its cost and its space's points."""
 
 import random
 import traceback
