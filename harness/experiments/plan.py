@@ -18,7 +18,7 @@ from harness.records.trial import Trial, TrialSpec
 from harness.search.halving import WHOLE, Rung
 from harness.search.space import DynamicSpace, History, Space
 from harness.training.engines import Engine
-from harness.training.seen import seen_bytes
+from harness.training.kept.seen import seen_bytes
 
 
 class _NotStoredError(Exception):

@@ -17,7 +17,7 @@ from harness.prediction.members import MemberWorker
 from harness.records.model import CODE, Model
 from harness.scoring.predictions_file import SEEN_IN
 from harness.tasks import get_task
-from harness.training.seen import input_digest, read_seen
+from harness.training.kept.seen import input_digest, read_seen
 
 # Windows in one call. A multiple of the usual batch sizes, so that only the last call has another shape to compile.
 _BATCH = 256

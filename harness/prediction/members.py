@@ -42,7 +42,7 @@ class MemberWorker:
         self._workers.stop()
 
     def _call(self, function: str, *arguments: Any) -> Any:
-        name, log = f"harness.training.prediction:{function}", Path(self._logs.name, "worker.log")
+        name, log = f"harness.training.kept.prediction:{function}", Path(self._logs.name, "worker.log")
         try:
             call = Call(name, (*self._arguments, *arguments), self._environment, log, needs_gpu=self._needs_gpu)
             return self._workers.run(call)

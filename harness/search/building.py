@@ -29,12 +29,12 @@ from harness.search.space import (
     starting_with,
 )
 from harness.tasks.base import Task
-from harness.training import entry_code
-from harness.training.entry_model import example_batch
-from harness.training.hypermodels import OwnFit
+from harness.training.entries import entry_code
+from harness.training.entries.entry_model import example_batch
+from harness.training.entries.hypermodels import OwnFit
+from harness.training.entries.undeclared import refusing_undeclared_weights
 from harness.training.keras.rehearsal import discover
 from harness.training.trainer import trainer_for
-from harness.training.undeclared import refusing_undeclared_weights
 
 # Random points at which to look for a name or value of the matrix before it is called unknown.
 _MOST_RANDOM_BUILDS = 300

@@ -14,7 +14,7 @@ from keras_tuner.engine.trial import Trial
 
 from harness.core.interface import Value
 from harness.search.space import Dimension
-from harness.training.entry_code import HyperParameters
+from harness.training.entries.entry_code import HyperParameters
 
 # A range with more steps than this is as good as continuous.
 _MOST_VALUES = 10_000

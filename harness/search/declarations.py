@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from types import ModuleType
 from typing import Any
 
-from harness.training.hypermodels import arguments
+from harness.training.entries.hypermodels import arguments
 
 _DECLARING = {"Boolean", "Choice", "Fixed", "Float", "Int", "conditional_scope", "name_scope"}
 # These run a generator expression to its end, at once.

@@ -1,1 +1,1 @@
-"""Builds and trains entries. Only `engines` and `job` are for the main process: the rest imports a framework."""
+"""Builds and trains entries. The main process may import only `engines`, `job` and `kept.seen`: they need no Keras."""

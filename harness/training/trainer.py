@@ -1,6 +1,6 @@
 """The interface between a trial and the library that trains its model.
 
-To support another library, add a module with the library's import name to this package, such as `sklearn.py`. It
+To support another library, add a module or package with the library's import name here, such as `sklearn/`. It
 subclasses `Trainer` and lists the subclass in `TRAINERS`. It is imported once an entry has imported the library.
 """
 

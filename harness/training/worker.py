@@ -21,13 +21,15 @@ from harness.core.files import derive_seed
 from harness.core.inputs import as_float32, length, take
 from harness.core.interface import Array, Inputs
 from harness.records.trial import FULL_PRECISION, LabelledIds, Part, Probabilities, Provenance, Trial, TrialSpec
-from harness.training import entry_code, saving, seeding, weighting
+from harness.training import seeding, weighting
 from harness.training.engines import Stage, cores, cpu_name
-from harness.training.entry_model import EntryModel
-from harness.training.independence import DEPENDENT_INPUTS, DEPENDENT_PREDICTIONS, compute_independently
+from harness.training.entries import entry_code
+from harness.training.entries.entry_model import EntryModel
+from harness.training.entries.independence import DEPENDENT_INPUTS, DEPENDENT_PREDICTIONS, compute_independently
+from harness.training.entries.undeclared import refusing_undeclared_weights
 from harness.training.job import Job, Report, Shape, SharedClock
+from harness.training.kept import saving
 from harness.training.trainer import Description, History, trainers
-from harness.training.undeclared import refusing_undeclared_weights
 
 
 def train(jobs: list[Job], width: int, stage: Stage, fallback: str | None, report: Report) -> None:

@@ -24,9 +24,10 @@ from harness.submissions.outside import plain_experiment
 from harness.tasks import get_task, get_track
 from harness.tasks.ecg.signals import LEADS
 from harness.tasks.preparation import prepare_synthetic
-from harness.training import prediction, worker
+from harness.training import worker
 from harness.training.engines import Engine
 from harness.training.job import Job
+from harness.training.kept import prediction
 
 ENTRIES = {
     "size": """

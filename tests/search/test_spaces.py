@@ -15,7 +15,7 @@ from harness.core.files import cache_put, digest
 from harness.experiments import study as studies
 from harness.search.compat import describe, position_of, value_at
 from harness.search.space import Dimension, DynamicSpace
-from harness.training.entry_code import HyperParameters
+from harness.training.entries.entry_code import HyperParameters
 
 SHARED_NAME = """
 kind = hp.Choice("kind", ["forest", "neighbours"])

@@ -73,8 +73,9 @@ def _of(trial):
 def reloaded():
     """What a model that `trained` has saved predicts for the validation part, once it is loaded into a new build."""
     from harness.data.prepared import Prepared
-    from harness.training import saving, worker
-    from harness.training.entry_model import EntryModel
+    from harness.training import worker
+    from harness.training.entries.entry_model import EntryModel
+    from harness.training.kept import saving
 
     def predict(run):
         job, data = run.job, Prepared(run.job.spec.task, run.job.spec.data)

@@ -17,7 +17,7 @@ import numpy as np
 from harness.core.errors import some
 from harness.core.inputs import as_float32, as_rows, length, take
 from harness.core.interface import Array, Inputs, Recipe
-from harness.training.hypermodels import OwnFit
+from harness.training.entries.hypermodels import OwnFit
 from harness.training.keras import compiling, weights
 from harness.training.keras.callbacks import trial_folder
 from harness.training.keras.epoch_counter import EpochCounter, as_written

@@ -18,7 +18,7 @@ import numpy as np
 from harness.core.errors import InputError
 from harness.core.inputs import as_float32, each, length, take
 from harness.core.interface import Array, Inputs, Recipe, TaskInfo
-from harness.training.hypermodels import OwnFit
+from harness.training.entries.hypermodels import OwnFit
 from harness.training.keras.compiling import given
 
 # As they are before `overridden` replaces them.

@@ -13,8 +13,8 @@ from harness.search.building import explore, profile
 from harness.search.space import ConfiguredEntry, Space
 from harness.tasks import get_task, get_track
 from harness.training import worker
+from harness.training.kept.seen import seen_bytes
 from harness.training.keras.fast.trainer import NotAcceleratedError
-from harness.training.seen import seen_bytes
 
 HEAD = """
 import keras

@@ -10,8 +10,8 @@ from harness.experiments.published import published_rows
 from harness.search.building import profile
 from harness.search.space import ConfiguredEntry
 from harness.tasks import get_task, main_track
-from harness.training import entry_code
 from harness.training.engines import ONEDNN, environment
+from harness.training.entries import entry_code
 
 with (BENCHMARKS / "published" / "lung-thesis.csv").open() as table:
     PRINTED_COUNTS = [int(row["parameters"]) for row in csv.DictReader(table)]

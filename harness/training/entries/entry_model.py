@@ -18,8 +18,8 @@ from harness.core.interface import Array, Inputs, TaskInfo, Values
 from harness.records.trial import TrialSpec
 from harness.tasks.base import Task
 from harness.tasks.preparation import prepare_synthetic
-from harness.training import entry_code
-from harness.training.sklearn import Preprocess
+from harness.training.entries import entry_code
+from harness.training.sklearn.preprocess import Preprocess
 from harness.training.trainer import trainer_for
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from harness.core.errors import BrokenRuleError, summary
 from harness.core.inputs import as_rows
 from harness.core.interface import Array
-from harness.training.entry_code import modules_of
+from harness.training.entries.entry_code import modules_of
 from harness.training.trainer import forget_trainers
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from harness.core.entries import Source, unchanged_source
 from harness.core.errors import BrokenRuleError
 from harness.core.imports import SHARED, is_local, search_path
 from harness.core.interface import Recipe, TaskInfo, Value, Values
-from harness.training import hypermodels
+from harness.training.entries import hypermodels
 from harness.training.trainer import forget_trainers, trainer_for
 
 _FUNCTIONS = ("build", "recipe", "prepare", "augment", "predict")

@@ -20,7 +20,7 @@ import numpy as np
 from sklearn.utils import all_estimators
 
 from harness.core.errors import some
-from harness.training.entry_code import modules_of
+from harness.training.entries.entry_code import modules_of
 
 # Where a lambda, or a class made inside a function, is found by its place in the unfitted object.
 _UNNAMED = "harness_unnamed"

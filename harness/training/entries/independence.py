@@ -15,7 +15,7 @@ from harness.core.errors import BrokenRuleError
 from harness.core.inputs import as_rows
 from harness.core.interface import Array, Inputs
 from harness.training import seeding
-from harness.training.entry_code import modules_of
+from harness.training.entries.entry_code import modules_of
 
 _SUPPORTED_WAY = (
     "To fit a scaler or PCA on the training part alone, have `recipe` return "

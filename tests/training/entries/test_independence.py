@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 from harness.data.prepared import Prepared
 from harness.execution.workers import FinalError
-from harness.training.independence import depends_on_others
+from harness.training.entries.independence import depends_on_others
 
 
 def drawn_unevenly(x):

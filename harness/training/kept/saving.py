@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.core.errors import BrokenRuleError, is_disk_full, summary
-from harness.training.entry_model import EntryModel
+from harness.training.entries.entry_model import EntryModel
 from harness.training.job import SavedModel
-from harness.training.reloading import require_same_when_reloaded
-from harness.training.seen import write_seen
+from harness.training.kept.reloading import require_same_when_reloaded
+from harness.training.kept.seen import write_seen
 
 if TYPE_CHECKING:
     from harness.training.worker import TrialContext

@@ -16,7 +16,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 from harness.core.files import BENCHMARKS
-from harness.training import estimators, worker
+from harness.training import worker
+from harness.training.sklearn import estimators
 
 HEAD = """
 import numpy as np

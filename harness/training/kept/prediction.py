@@ -16,8 +16,9 @@ from harness.data.weights import kept_weights
 from harness.records.model import CODE, Member, Model
 from harness.records.model_files import require_intact
 from harness.tasks.base import Task
-from harness.training import entry_code, saving
-from harness.training.entry_model import EntryModel
+from harness.training.entries import entry_code
+from harness.training.entries.entry_model import EntryModel
+from harness.training.kept import saving
 from harness.training.worker import open_entry
 
 # One model input each: its prepared arrays, and what is known of its sample.

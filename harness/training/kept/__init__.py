@@ -1,0 +1,1 @@
+"""Saves a trial's model, and loads it again to predict."""
