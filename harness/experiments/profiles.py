@@ -39,7 +39,7 @@ def profile_entry(experiment: Experiment, entry: Entry, call: Caller, engine: En
         return engine.for_entry(entry.folder).backend
 
     cache_key = _profile_key(source)
-    found = _shipped().get(cache_key) or _cached(cache_key, lambda: _build(experiment, entry, call, backend(), log))
+    found = _shipped().get(cache_key) or _cached(cache_key, lambda: _build(source, call, backend(), log))
     space = Space([Dimension(**dimension) for dimension in found["dimensions"]])
     facts = {key: found[key] for key in found.keys() - {"dimensions", "static"}}
     if "error" in found or found["static"]:
@@ -83,9 +83,9 @@ def built_in_profiles(call: Caller) -> str:
     """The text of `SHIPPED`: a line for each entry, as smoke, quick and paper configure it."""
     paths = [BENCHMARKS / f"{name}.yaml" for name in ("smoke", "quick", "paper")]
     experiments = (resolved for path in paths for resolved in expand(read_matrix(path), path))
-    pairs = ((resolved.experiment, resolved.entry) for resolved in experiments)
-    by_key, log = {_profile_key(_source(*pair)): pair for pair in pairs}, cache_folder() / "surveys" / "built-in.log"
-    lines = [f'"{key}": {json.dumps(_build(*by_key[key], call, "tensorflow", log))}' for key in sorted(by_key)]
+    sources = (_source(resolved.experiment, resolved.entry) for resolved in experiments)
+    by_key, log = {_profile_key(source): source for source in sources}, cache_folder() / "surveys" / "built-in.log"
+    lines = [f'"{key}": {json.dumps(_build(by_key[key], call, "tensorflow", log))}' for key in sorted(by_key)]
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
@@ -95,9 +95,8 @@ def _source(experiment: Experiment, entry: Entry) -> ConfiguredEntry:
     return ConfiguredEntry(entry.folder, experiment.entry_source, info, experiment.hyperparameters)
 
 
-def _build(experiment: Experiment, entry: Entry, call: Caller, backend: str, log: Path) -> dict[str, Any]:
-    arguments = _source(experiment, entry), get_task(get_track(experiment.track).task)
-    return call(environment(backend), "harness.search.building:profile", arguments, log)
+def _build(source: ConfiguredEntry, call: Caller, backend: str, log: Path) -> dict[str, Any]:
+    return call(environment(backend), "harness.search.building:profile", (source, get_task(source.task.name)), log)
 
 
 def _profile_key(source: ConfiguredEntry) -> str:
