@@ -98,7 +98,7 @@ def _source(experiment: Experiment, entry: Entry) -> ConfiguredEntry:
 
 
 def _build(source: ConfiguredEntry, call: Caller, backend: str, log: Path) -> dict[str, Any]:
-    return call(environment(backend), "harness.search.building:profile", (source,), log)
+    return call(environment(backend), "harness.search.building:profile", (source, get_task(source.task.name)), log)
 
 
 def _profile_key(source: ConfiguredEntry) -> str:

@@ -1,6 +1,6 @@
 """The interface between a trial and the library that trains its model.
 
-To support another library, add a module with the library's import name to this package, such as `sklearn.py`. It
+To support another library, add a module or package with the library's import name here, such as `sklearn/`. It
 subclasses `Trainer` and lists the subclass in `TRAINERS`. It is imported once an entry has imported the library.
 """
 
@@ -92,7 +92,8 @@ class Trainer(Protocol):
         """Raises a TypeError if the entry has settings that training would ignore."""
 
     @staticmethod
-    def cost(model: Any, input_shape: tuple[int, ...] = ()) -> Cost:
+    def cost(model: Any, example: Callable[[], Inputs] | None = None) -> Cost:
+        """`example` makes a small batch of the model's inputs. That runs the entry's hooks, so it may raise."""
         return Cost()
 
     def find_mistake(self, context: "TrialContext") -> str | None:

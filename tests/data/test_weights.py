@@ -26,10 +26,13 @@ def server(tmp_path, monkeypatch, empty_cache):
         def log_request(self, *_):
             made.asked.append((self.path, self.headers["Authorization"]))
 
+        def copyfile(self, source, target):
+            target.write(source.read(1000 if len(made.asked) <= made.cuts else -1))
+
     (tmp_path / ON_THE_HUB).parent.mkdir(parents=True)
     (tmp_path / ON_THE_HUB).write_bytes(CONTENT)
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as made:
-        made.asked, made.address = [], f"http://127.0.0.1:{made.server_port}"
+        made.asked, made.cuts, made.address = [], 0, f"http://127.0.0.1:{made.server_port}"
         threading.Thread(target=made.serve_forever, args=[0.01]).start()
         for name, value in {"HARNESS_OFFLINE": "0", "HF_ENDPOINT": made.address, "HF_TOKEN": "mine"}.items():
             monkeypatch.setenv(name, value)
@@ -74,6 +77,15 @@ def test_a_wrong_download_is_explained_and_not_kept(server, declaring, empty_cac
     assert not any(path.is_file() for path in empty_cache.rglob("*"))
 
 
+def test_a_cut_download_is_tried_again(server, declaring, monkeypatch):
+    monkeypatch.setattr("tenacity.nap.sleep_using_event", lambda _: lambda seconds: None)
+    server.cuts, (_, declared) = 7, declaring()
+    with pytest.raises(InputError, match="the connection failed"):
+        fetch_weights("mine", declared)
+    fetch_weights("mine", declared)
+    assert (len(server.asked), cached_weights(declared)["net"].read_bytes()) == (8, CONTENT)
+
+
 def test_offline_the_file_is_placed_by_hand(server, declaring, command, write, monkeypatch):
     monkeypatch.setenv("HARNESS_OFFLINE", "1")
     _, declared = declaring()
@@ -90,6 +102,17 @@ def test_offline_the_file_is_placed_by_hand(server, declaring, command, write, m
     path.write_bytes(CONTENT)
     fetch_weights("mine", declared)
     assert server.asked == []
+
+
+@pytest.mark.parametrize("arguments", [["entries/mine"], ["--matrix", "m.yaml"]])
+def test_weights_are_fetched_without_running_the_entry(server, declaring, command, write, tmp_path, arguments):
+    _, declared = declaring()
+    write("entries/mine/model.py", f"open('{tmp_path}/ran', 'w')")
+    write("m.yaml", "{tracks: lung, entries: [area, mine], seeds: [0, 1]}")
+    path = cached_weights(declared)["net"]
+    assert command("entry", "fetch", *arguments)["weights"] == [str(path)]
+    assert (path.read_bytes(), len(server.asked), (tmp_path / "ran").exists()) == (CONTENT, 1, False)
+    assert "either an entry or --matrix" in command("entry", "fetch", code=2)["error"]
 
 
 def test_a_kept_model_needs_neither_the_cache_nor_a_server(server, declaring, empty_cache, tmp_path):

@@ -51,7 +51,8 @@ def trained(tmp_path, monkeypatch):
 
     def train(job, engine="fit"):
         events, folder = [], tmp_path / "saved" / job.spec.key
-        worker.train([replace(job, saves_model=True)], 1, Engine(engine, "jax").stages()[0], None, events.append)
+        sent = replace(job, saves_model=True, output_folder=tmp_path / "logs")
+        worker.train([sent], 1, Engine(engine, "jax").stages()[0], None, events.append)
         trial = events[-1]
         for saved in (event for event in events if isinstance(event, SavedModel)):
             assert saved.error is None
@@ -72,8 +73,9 @@ def _of(trial):
 def reloaded():
     """What a model that `trained` has saved predicts for the validation part, once it is loaded into a new build."""
     from harness.data.prepared import Prepared
-    from harness.training import saving, worker
-    from harness.training.entry_model import EntryModel
+    from harness.training import worker
+    from harness.training.entries.entry_model import EntryModel
+    from harness.training.kept import saving
 
     def predict(run):
         job, data = run.job, Prepared(run.job.spec.task, run.job.spec.data)
