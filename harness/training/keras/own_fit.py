@@ -3,7 +3,7 @@
 import json
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, suppress
 from copy import copy
 from dataclasses import replace
@@ -17,7 +17,7 @@ import numpy as np
 from harness.core.errors import some
 from harness.core.inputs import as_float32, as_rows, length, take
 from harness.core.interface import Array, Inputs, Recipe
-from harness.training.hypermodels import OwnFit
+from harness.training.entries.hypermodels import OwnFit
 from harness.training.keras import compiling, weights
 from harness.training.keras.callbacks import trial_folder
 from harness.training.keras.epoch_counter import EpochCounter, as_written
@@ -64,7 +64,7 @@ class OwnFitTrainer(KerasTrainer):
         FitArguments(model, recipe)
 
     @staticmethod
-    def cost(model: Any, input_shape: tuple[int, ...] = ()) -> Cost:
+    def cost(model: Any, example: Callable[[], Inputs] | None = None) -> Cost:
         return KerasTrainer.cost(model.model if isinstance(model, OwnFit) else model)
 
     def fit(self, context: TrialContext) -> History:
