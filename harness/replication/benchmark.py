@@ -48,9 +48,21 @@ def benchmark_claims(track: Track, results: Sequence[ScoredResult]) -> Iterator[
         if seeds := _by_seed(runs):
             measured = round(fmean(seeds.values()), 9)
             verdict = judge(-tolerance, measured - published, tolerance)
-            note = f"`{entry}`, {len(seeds)} seed{'s' * (len(seeds) > 1)}"
+            note = f"`{entry}`"
         name = f"{model}/{track.metric}"
-        yield Claim(track.name, name, model, track.metric, published, measured, tolerance, verdict, False, note)
+        yield Claim(
+            track.name,
+            name,
+            model,
+            track.metric,
+            published,
+            measured,
+            tolerance,
+            verdict,
+            False,
+            note,
+            seeds=len(seeds),
+        )
 
 
 def _by_seed(runs: Sequence[ScoredResult]) -> dict[int, float]:

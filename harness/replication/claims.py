@@ -1,6 +1,7 @@
 """Judges each published number and conclusion against what was measured, and says what `--check` demands."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -37,6 +38,8 @@ class Claim:
     # Of a conclusion: its measured value's interval, and where that lies against the bounds.
     interval: Interval | None = None
     evidence: Literal["supported", "refuted", "inconclusive"] | None = None
+    # Of a number: how many seeds its measured value is the mean of.
+    seeds: int = 0
 
     @property
     def is_conclusion(self) -> bool:
@@ -66,6 +69,15 @@ def misses(all_claims: Sequence[Claim]) -> list[str]:
     return reasons
 
 
+def signed_differences(track: str, all_claims: Sequence[Claim]) -> dict[str, list[float]]:
+    """Measured minus published, by metric, for each judged row. Verdicts alone hide a small, steady shift."""
+    rows, differences = {row.name for row in published_rows(track)}, defaultdict(list)
+    for claim in all_claims:
+        if claim.subject in rows and claim.verdict in JUDGED and claim.measured is not None:
+            differences[claim.metric].append(claim.measured - claim.published)
+    return differences
+
+
 def claims(track: Track, about: Publication, matched: Mapping[str, MatchedRuns]) -> list[Claim]:
     """One for each published number, for each entry's best cell if the table is a grid, and for each conclusion."""
     rows = published_rows(track.name)
@@ -83,7 +95,8 @@ def claims(track: Track, about: Publication, matched: Mapping[str, MatchedRuns])
                 verdict = "not comparable" if too_low else judge(-tolerance, value - published, tolerance)
             name = f"{subject}/{metric}"
             remark = f"Not judged: published below {about.judged_from:.2f}." if too_low else note
-            yield Claim(track.name, name, subject, metric, published, value, tolerance, verdict, headline, remark)
+            claim = Claim(track.name, name, subject, metric, published, value, tolerance, verdict, headline, remark)
+            yield replace(claim, seeds=len(seeds))
 
     found: list[Claim] = []
     for suffix in ("", "/searched") if about.search_trials else ("",):

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
+from statistics import fmean
 
 from harness.experiments.published import Publication, PublishedRow, context, publication, published_rows, rows_matching
 from harness.metrics.scores import metric_name
 from harness.replication.benchmark import benchmark, is_of_benchmark
-from harness.replication.claims import JUDGED, Claim
+from harness.replication.claims import JUDGED, Claim, signed_differences
 from harness.replication.matching import Reproduction, Topology
 from harness.report.figures import FigureSpec
 from harness.report.leaderboard import Leaderboard
@@ -67,13 +68,14 @@ def tally(claims: Sequence[Claim]) -> str:
 
 def claim_line(claim: Claim) -> Line:
     measured = claim.measured
-    scale, style, unit = (100, ".2f", "%") if _in_percent(claim) else (1, ".3f", "")
+    scale, style, unit = _units(claim.track, claim.metric)
     return {
         "Claim": claim.subject,
         "Metric": metric_name(claim.track, claim.metric),
         "Published": _published(claim),
         "Measured": "" if measured is None else f"{measured * scale:{style}}{unit}",
         "Difference": "" if measured is None else f"{(measured - claim.published) * scale:+{style}}",
+        "Seeds": str(claim.seeds or ""),
         "Tolerance": f"{(claim.tolerance or 0) * scale:g}",
         "Verdict": verdict(claim),
     }
@@ -95,6 +97,10 @@ def _publication(track: str, about: Publication, claims: Sequence[Claim], found:
         f"{metric_name(track, get_track(track).metric)}: {correlation}, "
         f"with {found.rows_measured} of {len(published_rows(track))} rows run."
     )
+    if differences := signed_differences(track, claims):
+        yield "### Measured minus published, over all judged rows"
+        yield "The rows share their folds and most share a seed, so they are not independent trials."
+        yield table([_difference_line(track, metric, values) for metric, values in differences.items()])
     yield "### Conclusions"
     conclusions = [claim for claim in claims if claim.is_conclusion]
     yield table(
@@ -111,6 +117,17 @@ def _publication(track: str, about: Publication, claims: Sequence[Claim], found:
             for claim, conclusion in zip(conclusions, about.conclusions.values(), strict=True)
         ]
     )
+
+
+def _difference_line(track: str, metric: str, differences: Sequence[float]) -> Line:
+    scale, style, unit = _units(track, metric)
+    return {
+        "Metric": metric_name(track, metric),
+        "Mean difference": f"{fmean(differences) * scale:+{style}}" + " points" * bool(unit),
+        "Rows": str(len(differences)),
+        "Higher here": str(sum(difference > 0 for difference in differences)),
+        "Lower here": str(sum(difference < 0 for difference in differences)),
+    }
 
 
 def _bounds(least: float | None, most: float | None) -> str:
@@ -158,11 +175,13 @@ def _topology_line(row: PublishedRow, built: Topology) -> Line:
     }
 
 
-def _in_percent(claim: Claim) -> bool:
-    about = publication(claim.track)
-    return about is not None and claim.metric in about.percent
+def _units(track: str, metric: str) -> tuple[int, str, str]:
+    """The factor, format and sign with which the publication prints the metric."""
+    about = publication(track)
+    return (100, ".2f", "%") if about and metric in about.percent else (1, ".3f", "")
 
 
 def _published(claim: Claim) -> str:
     """With as many digits as were printed."""
-    return format(claim.published, ".2%" if _in_percent(claim) else ".3f" if is_of_benchmark(claim) else ".2f")
+    scale, _, unit = _units(claim.track, claim.metric)
+    return f"{claim.published * scale:.{3 if is_of_benchmark(claim) else 2}f}{unit}"

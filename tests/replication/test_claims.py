@@ -6,7 +6,7 @@ import pytest
 from harness.experiments.published import publication, published_rows
 from harness.records.experiment import Limits, Search
 from harness.records.trial import Probabilities
-from harness.replication.claims import claims, judge, misses
+from harness.replication.claims import claims, judge, misses, signed_differences
 from harness.replication.matching import match_runs
 from harness.scoring.results import current_sources
 from harness.scoring.validity import check_results
@@ -56,6 +56,9 @@ def test_a_full_run_is_judged_on_its_own_row_with_seeds_averaged(make_result):
     found = by_id("lung-thesis", results)
     assert (found["rnc1/first-5/auc"].measured, found["rnc1/first-5/auc"].verdict) == (0.75, "lower")
     assert {claim.subject for claim in found.values() if claim.verdict != "not run"} == {"rnc1/first-5"}
+    assert found["rnc1/first-5/auc"].seeds == 2
+    differences = signed_differences("lung-thesis", list(found.values()))
+    assert differences["auc"] + differences["specificity"] == pytest.approx([0.75 - 0.89, 1 - 0.7791])
 
 
 @pytest.mark.parametrize(

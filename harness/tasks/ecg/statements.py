@@ -33,7 +33,7 @@ def statement_labels(statements: "pd.Series[str]", label_set: Mapping[str, str] 
     columns = {code: classes.index(name) for code, name in label_set.items()}
     labels = np.zeros((len(distinct), len(classes)), bool)
     for row, listed in enumerate(distinct.tolist()):
-        for statement in listed.split():
+        for statement in str(listed).split():
             if (column := columns.get(statement.partition(":")[0])) is not None:
                 labels[row, column] = True
     return labels[which]

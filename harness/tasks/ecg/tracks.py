@@ -80,7 +80,7 @@ def committed_records() -> pd.DataFrame:
 def _draw_label_set(catalogue: pd.DataFrame, label_set: Mapping[str, str]) -> pd.DataFrame:
     labels = statement_labels(catalogue["statements"], label_set)
     table = pd.DataFrame(labels.astype("uint8"), catalogue.index, classes_of(label_set))
-    return pd.concat([catalogue["patient"], table, catalogue["fold"]], axis=1)[labels.any(axis=1)]
+    return pd.concat([catalogue["patient"], table, catalogue["fold"]], axis=1)[table.any(axis=1)]
 
 
 def _label_set_track(name: str, labels: str) -> Track:

@@ -8,7 +8,7 @@ from PIL import Image
 from harness import Nodule
 from harness.core.errors import InputError
 from harness.tasks import get_task
-from harness.tasks.lung.cohort import read_cohort, thesis_list
+from harness.tasks.lung.cohort import thesis_list
 from harness.tasks.lung.sources.images import cut_out, windowed
 from harness.tasks.lung.volumes import chosen_slices, volume, with_rotations
 from harness.tasks.preparation import prepare
