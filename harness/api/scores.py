@@ -72,7 +72,7 @@ def score(
     """Scores predictions on a track's fixed folds, as `harness score` does. It needs no data.
 
     Args:
-        track: "ecg", "ecg-paper", "lung" or "lung-thesis".
+        track: Such as "lung", "ecg" or "ecg-all", or the folder of your own data set.
         predictions: A DataFrame, or the path of a CSV file. It has the ids as the column `id` or as its index, and a
             column of probabilities for each class, in any order. It needs a row for each sample of each fold's
             `scored` part. If a column `seed` tells several such sets apart, their scores are averaged. A Series

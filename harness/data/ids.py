@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from decimal import Decimal
 
+from harness.core.spreadsheets import from_cell
+
 # 9, 00009, 9.0000, 9,0 and 9e0.
 _NUMBER = re.compile(r"\+?\d{1,20}([.,]\d{0,30})?(e[+-]?\d{1,2})?")
 # records100/00000/00009_lr.hea, 00009_hr, and the PhysioNet Challenge's HR00009.mat.
@@ -26,7 +28,7 @@ def match_ids(cells: Sequence[str], known: Collection[str]) -> list[str]:
         number = whole_number(cell, is_grouped)
         return by_number.get(number, number) if number else cell
 
-    return [cell if cell in known else by_lower_case.get(cell.lower()) or meant(cell) for cell in cells]
+    return [cell if cell in known else by_lower_case.get(cell.lower()) or meant(cell) for cell in map(from_cell, cells)]
 
 
 def whole_number(cell: str, is_grouped: bool = False) -> str | None:

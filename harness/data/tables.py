@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from harness.core.errors import InputError, some
+from harness.core.spreadsheets import from_cell
 
 _MOST_BYTES = 100 * 2**20
 _DELIMITERS = ",;\t| "
@@ -62,7 +63,7 @@ def read_table(path: Path, wanted: Sequence[str], optional: Sequence[str] | None
 
 
 def header_of(cells: Iterable[object]) -> list[str]:
-    return [" ".join(str(cell).split()).lower() for cell in cells]
+    return [" ".join(from_cell(str(cell)).split()).lower() for cell in cells]
 
 
 def find_columns(header: list[str], wanted: Sequence[str], optional: Sequence[str], source: object) -> dict[str, int]:
@@ -72,6 +73,7 @@ def find_columns(header: list[str], wanted: Sequence[str], optional: Sequence[st
         [key], others = header_of([name]), _OTHER_NAMES.get(name)
         found = [place for place, cell in enumerate(header) if cell == key]
         found = found or [place for place, cell in enumerate(header) if others and re.fullmatch(others, cell)]
+        found = found or [place for place, cell in enumerate(header) if cell == _as_in_r(key)]
         if found:
             places[name] = found
         elif name in wanted:
@@ -79,6 +81,11 @@ def find_columns(header: list[str], wanted: Sequence[str], optional: Sequence[st
     if twice := [name for name, found in places.items() if len(found) > 1]:
         raise InputError(f"{source} has more than one column {some(twice)}. Keep one.")
     return {name: place for name, [place] in places.items()}
+
+
+def _as_in_r(name: str) -> str:
+    """R renames the columns LAO/LAE and 1AVB to LAO.LAE and X1AVB."""
+    return re.sub(r"^(?=[\d_])", "x", re.sub(r"[^\w.]", ".", name))
 
 
 def _table(

@@ -4,6 +4,7 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,6 +16,7 @@ from harness.core.interface import Array
 from harness.data.ids import match_ids
 from harness.data.tables import Table, find_columns, header_of, read_table
 from harness.metrics.scores import deviation, mean, score
+from harness.tasks import get_task
 from harness.tasks.base import Track
 
 # The column in which `harness predict` marks a sample that the model had in "training" or in "validation".
@@ -64,11 +66,10 @@ def read_predictions(track: Track, given: Path | pd.DataFrame) -> list[dict[str,
         _require_unseen(track, [(row[0], row.pop()) for row in rows.values()], known, source)
     seeds = _by_seed_and_id(rows, known, len(classes))
     ids = dict.fromkeys(name for seed in seeds for name in seed)
-    # Records are numbered, and a track leaves out those that have no label by its rules.
-    last = 0 if track.version else max((int(name) for name in known if name.isdecimal()), default=0)
-    numbers = set(map(str, range(1, last)))
+    unlabelled = [name for name in ids if name not in known]
+    numbers = _record_numbers(track) if unlabelled else set()
     problems, absent = [], []
-    if unknown_ids := [name for name in ids if name not in known and name not in numbers]:
+    if unknown_ids := [name for name in unlabelled if name not in numbers]:
         problems.append(f"unknown ids ({some(unknown_ids)})")
     for truth in truths.values():
         # A seed predicts all of a fold, or leaves it to the others.
@@ -77,9 +78,8 @@ def read_predictions(track: Track, given: Path | pd.DataFrame) -> list[dict[str,
     if absent:
         problems.append(f"no row for some ids{' of a seed' if len(seeds) > 1 else ''} ({some(absent)})")
     if problems:
-        listed = "the data set's labels file" if track.version else f"{track.folds_folder / track.name}.csv"
-        raise InputError(f"{source} has {' and '.join(problems)}. Use the ids of {listed}.")
-    if unlabelled := [name for name in ids if name not in known]:
+        raise InputError(f"{source} has {' and '.join(problems)}. Use the ids of {_list_of_ids(track)}.")
+    if unlabelled:
         log.info("Rows are ignored for records that have no label in track %s: %s.", track.name, some(unlabelled))
     found = [
         {fold: np.array([seed[name] for name in truth.ids]) for fold, truth in truths.items() if truth.ids[0] in seed}
@@ -93,6 +93,19 @@ def read_predictions(track: Track, given: Path | pd.DataFrame) -> list[dict[str,
             f"{source} has the labels in {some(classes)}. Put the predictions there, not in {some(others)}."
         )
     return found
+
+
+def _record_numbers(track: Track) -> set[str]:
+    """Records are numbered, and a track leaves out those that have no label by its rules."""
+    ids = [] if track.version else get_task(track.task).read_sample_table(track.folds_folder).index
+    return set(map(str, range(1, 1 + max((int(name) for name in ids if name.isdecimal()), default=0))))
+
+
+def _list_of_ids(track: Track) -> object:
+    if track.version:
+        return "the data set's labels file"
+    folds = track.folds_folder / f"{track.name}.csv"
+    return folds if folds.exists() else folds.with_name(get_task(track.task).sample_table)
 
 
 def _require_unseen(track: Track, marks: list[tuple[str, str]], known: Collection[str], source: str) -> None:
@@ -123,7 +136,7 @@ def _by_seed_and_id(rows: _Rows, known: Collection[str], classes: int) -> list[d
             raise InputError(f"{place} has no id. Fill it in, or remove the line.")
         if name in predictions:
             raise InputError(f"{place}: id {name} is repeated. Keep one row for each id.")
-        predictions[name] = [_probability(cell, place) for cell in cells[:classes]]
+        predictions[name] = _probabilities(cells[:classes], place)
     return list(seeds.values())
 
 
@@ -136,11 +149,22 @@ def _frame_table(frame: pd.DataFrame, wanted: list[str]) -> Table:
     header = header_of(frame.columns)
     if not (columns := find_columns(header, wanted, _OPTIONAL, _FRAME)):
         missing = some([name for name in wanted if not find_columns(header, [name], (), _FRAME)])
-        raise InputError(f"{_FRAME} has no column {missing}. It needs {', '.join(wanted)}; the ids may be its index.")
+        raise InputError(
+            f"{_FRAME} has no column {missing}. It needs {some(wanted, most=15)}; the ids may be its index."
+        )
     cells = frame.iloc[:, list(columns.values())].to_numpy(object)
     cells[pd.isna(cells[:, 0]), 0] = ""
     rows = {f"{_FRAME}, row {row}": [str(cell).strip() for cell in cells[row]] for row in range(len(cells))}
     return Table(header, list(columns), rows)
+
+
+def _probabilities(cells: Sequence[str], place: str) -> list[float]:
+    """A row of plain numbers is read at once, as a file can have over a million."""
+    with suppress(ValueError):
+        values = list(map(float, cells))
+        if min(values) >= 0 and max(values) <= 1 and not math.isnan(sum(values)):
+            return values
+    return [_probability(cell, place) for cell in cells]
 
 
 def _probability(cell: str, place: str) -> float:
