@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -50,6 +51,15 @@ class Result(Record):
         """Format 4 lacks `dataset`, `members` and rankings, 3 also declarations, 2 `source`, and 1 `scores`."""
         return 5 if given in (1, 2, 3, 4) else given
 
+    @field_validator("truth")
+    @classmethod
+    def _share_samples(cls, truth: dict[str, dict[Part, LabelledIds]]) -> dict[str, dict[Part, LabelledIds]]:
+        """All results on a track list the same samples, which would otherwise take half of a leaderboard's memory."""
+        return {
+            split: {part: _shared(*(tuple(column) for _, column in samples)) for part, samples in parts.items()}
+            for split, parts in truth.items()
+        }
+
     @model_validator(mode="after")
     def _check_dataset(self) -> Self:
         if self.experiment.dataset != (self.dataset.version if self.dataset else ""):
@@ -97,6 +107,11 @@ class Result(Record):
             for trial in self.search + self.evaluation
         ]
         return digest(self.experiment.identity(), self.data, trials)
+
+
+@lru_cache(maxsize=128)
+def _shared(ids: tuple[str, ...], patients: tuple[str, ...], labels: tuple[str, ...]) -> LabelledIds:
+    return LabelledIds(ids=list(ids), patients=list(patients), labels=list(labels))
 
 
 def write_result(bundle: Path, result: Result) -> None:

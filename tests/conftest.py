@@ -176,7 +176,7 @@ def command(tmp_path, monkeypatch, capsys):
     log.setLevel(logging.NOTSET)
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def noisy():
     """Gives predictions whose positives lie `shift` standard deviations above the negatives."""
     import numpy as np
@@ -206,7 +206,7 @@ def board(checked):
     return lambda results, verifications=None: make_leaderboard(checked(results), verifications or {})[0]
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def make_result():
     """A comparable result on a track's real folds, whose predictions are `predict(labels)`."""
     from harness.bundle import Result

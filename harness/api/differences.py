@@ -156,6 +156,8 @@ def _require_paired(first: ScoredRow, second: ScoredRow) -> None:
     for row in (first.row, second.row):
         if row.value is None:
             raise InputError(f"{row.id} has no score, as a class has only one label in a fold. Run it on all the data.")
+    if first.seeds[0].track.classes != second.seeds[0].track.classes:
+        raise InputError(f"{both} were scored on different classes. Give two rows that share all of theirs.")
     if _samples(first) != _samples(second):
         raise InputError(f"{both} were not scored on the same samples. Run both with the same data and limits.")
 

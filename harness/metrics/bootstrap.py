@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from harness.core.interface import Array
-from harness.metrics.classification import class_auc
 from harness.metrics.rare_classes import class_draws
 from harness.metrics.registry import Samples, get_metric, varied_classes
 from harness.tasks import get_track
@@ -94,12 +93,9 @@ def class_estimates(labels: Array, probabilities: Array, weights: Array) -> dict
     if labels.shape[1] == 1 or not columns:
         # A track's only class has the interval of its row.
         return {column: estimate("auc", labels, probabilities, weights) for column in columns}
-    samples, bounds = Samples(labels, probabilities), get_metric("auc", len(columns)).bounds
-    draws = class_draws(Samples(labels[:, columns], probabilities[:, columns], weights))
-    return {
-        column: Estimate(float(class_auc(samples, column)[0]), of_class, bounds)
-        for column, of_class in zip(columns, draws.T, strict=True)
-    }
+    areas, draws = class_draws(Samples(labels[:, columns], probabilities[:, columns], weights))
+    bounds = get_metric("auc", len(columns)).bounds
+    return {column: Estimate(float(areas[place]), draws[:, place], bounds) for place, column in enumerate(columns)}
 
 
 @cache

@@ -60,17 +60,17 @@ def auc(samples: Samples) -> Array:
 
 def class_auc(samples: Samples, column: int) -> Array:
     """The chance that a positive sample outranks a negative one, with ties counting half."""
-    labels, probabilities, weights = samples.labels[:, column], samples.probabilities[:, column], samples.weights
-    positives, negatives = np.flatnonzero(labels), np.flatnonzero(~labels)
-    if not (support := min(len(positives), len(negatives))):
+    (labels, probabilities), weights = samples.by_class[column], samples.weights
+    values, ordered = probabilities[labels], np.sort(probabilities[~labels])
+    if not (support := min(len(values), len(ordered))):
         return np.full(weights.shape[1], np.nan)
-    negatives = negatives[np.argsort(probabilities[negatives])]
     # A positive wins half a pair for each negative before its left place, and half for each before its right place.
-    ordered, values = probabilities[negatives], probabilities[positives]
     places = np.concatenate([ordered.searchsorted(values, "left"), ordered.searchsorted(values, "right")])
-    area = places.sum() / (2 * len(positives) * len(negatives))
+    area = places.sum() / (2 * len(values) * len(ordered))
     if not samples.is_resampled:
         return np.array([area])
+    positives, negatives = np.flatnonzero(labels), np.flatnonzero(~labels)
+    negatives = negatives[np.argsort(probabilities[negatives])]
     order, start = np.argsort(places), 0
     places, owners = places[order], np.tile(positives, 2)[order]
     below, half_wins = np.zeros((BLOCK + 1, weights.shape[1]), np.int32), np.zeros(weights.shape[1], np.int64)

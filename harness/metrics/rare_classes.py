@@ -10,6 +10,7 @@ The draws are centred on the value, so that they can be averaged over classes, f
 
 import zlib
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -27,11 +28,11 @@ def has_rare_class(samples: Samples) -> bool:
     return bool(_patients_behind(samples).min() < FEW_PATIENTS)
 
 
-def class_draws(samples: Samples) -> Array:
-    """Resamples × classes, each class by itself. All need both positives and negatives."""
+def class_draws(samples: Samples) -> tuple[Array, Array]:
+    """Each class's AUC, and its draws as resamples × classes. All need both positives and negatives."""
     parts = _Parts.of(samples)
     spread = parts.variances + _UNSEEN_VARIANCE
-    return parts.areas + samples.total(parts.influence) + parts.noise * np.sqrt(spread)
+    return parts.areas, parts.areas + samples.total(parts.influence) + parts.noise * np.sqrt(spread)
 
 
 def macro_draws(samples: Samples) -> Array:
@@ -61,17 +62,21 @@ class _Parts:
         areas, variances = np.empty(classes), np.zeros(classes)
         influence, ranks = np.empty((classes, count)), np.zeros((classes, count))
         evenly_spread = (np.arange(count) - (count - 1) / 2) / count * np.sqrt(12)
-        for column, (labels, values) in enumerate(zip(samples.labels.T, samples.probabilities.T, strict=True)):
-            places = np.unique(values, return_inverse=True)[1]
-            # Ties are broken, or a model that says 0 for nearly every sample would look certain.
-            if places.any():
-                ranks[column, np.argsort(places * count + np.arange(count))] = evenly_spread
-            # The share of its pairs that each sample has in the right order.
-            won = np.where(labels, _share_below(places, ~labels), 1 - _share_below(places, labels))
-            areas[column], positives = won[labels].mean(), labels.sum()
-            influence[column] = (won - areas[column]) / np.where(labels, positives, count - positives)
+        for column, (labels, values) in enumerate(samples.by_class):
+            order = np.argsort(values, kind="stable")
+            # Tied samples get different ranks, or a model that says 0 for nearly all of them would look certain.
+            if values[order[0]] < values[order[-1]]:
+                ranks[column, order] = evenly_spread
+            positives, negatives = order[labels[order]], order[~labels[order]]
+            beaten = _count_below(values[negatives], values[positives])
+            area = areas[column] = beaten.sum() / (len(positives) * len(negatives))
+            # The share of its pairs that each sample has in the right order, less that share for all of them.
+            above = beaten / len(negatives) - area
+            below = 1 - _count_below(values[positives], values[negatives]) / len(positives) - area
+            influence[column, positives], influence[column, negatives] = above / len(above), below / len(below)
             if patients[column] > 1:
-                variances[column] = won[labels if 2 * positives <= count else ~labels].var(ddof=1)
+                fewer = min(above, below, key=len)
+                variances[column] = fewer @ fewer / (len(fewer) - 1)
         # The seed is the same for all models on these samples, and differs between folds.
         seed = zlib.crc32(samples.labels.tobytes() + samples.weights[:, 0].tobytes())
         drawn = np.random.RandomState(seed).randint(count, size=(samples.weights.shape[1], classes))
@@ -79,17 +84,17 @@ class _Parts:
         return cls(areas, patients, variances, influence.T, noise)
 
 
-def _share_below(places: Array, chosen: Array) -> Array:
-    """For each sample, the share of the chosen ones that lie below it. A tie counts half."""
-    counts = np.bincount(places, chosen)
-    return ((counts.cumsum() - counts / 2) / counts.sum())[places]
+def _count_below(ordered: Array, values: Array) -> Array:
+    """A tie counts half."""
+    return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / 2
 
 
+@lru_cache(maxsize=1)
 def _patients_behind(samples: Samples) -> Array:
     """By class, the patients who have it, or those who lack it if they are fewer."""
     # A patient's samples are drawn together, and no two patients are drawn alike 64 times over.
     start = np.ascontiguousarray(samples.weights[:, :64])
     patients = np.unique(start.view(f"V{start[0].nbytes}").ravel(), return_inverse=True)[1]
-    return np.array(
-        [min(np.count_nonzero(np.bincount(patients, side)) for side in (has, ~has)) for has in samples.labels.T]
-    )
+    sizes = np.bincount(patients)
+    positives = (np.bincount(patients[labels], minlength=len(sizes)) for labels, _ in samples.by_class)
+    return np.array([min(np.count_nonzero(found), np.count_nonzero(found < sizes)) for found in positives])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -28,6 +29,11 @@ class Samples:
         self.labels, self.probabilities, self.predicted = labels, probabilities, probabilities > THRESHOLD
         self.is_resampled = weights is not None
         self.weights = np.ones((len(labels), 1), np.uint8) if weights is None else weights
+
+    @cached_property
+    def by_class(self) -> list[tuple[Array, Array]]:
+        """Each class's labels and probabilities, copied so that they are quick to read."""
+        return list(zip(np.ascontiguousarray(self.labels.T), np.ascontiguousarray(self.probabilities.T), strict=True))
 
     def total(self, terms: Array) -> Array:
         """Sums samples × … into resamples × …. Sums of whole numbers are exact, and so the same on every machine."""

@@ -20,7 +20,7 @@ _LEADING_COLUMNS = ["id", "track", "entry", "division", "rank", "metric", "value
 _LAST_COLUMNS = [
     *("seeds", "seed_deviation", "parameters", "hyperparameters", "search", "budget", "seconds", "devices", "dtype"),
     *("verification", "repeats", "repeats_agreeing", "caveats", "error", "credit", "description"),
-    *("uses", "targets", "pretrained_on", "test_set_in"),
+    *("uses", "targets", "pretrained_on", "test_set_in", "model", "classes"),
 ]
 _LONGEST_NOTE = 2000
 
@@ -80,6 +80,8 @@ def _latex_blocks(rows: Sequence[Row]) -> Iterator[str]:
     def kind(row: Row) -> str:
         if row.caveats:
             return f"Track {row.track}: results that are not comparable."
+        if row.model:
+            return f"Track {row.track}: models trained elsewhere, each on the classes that it shares."
         origin = "with pretrained weights" if row.division == "pretrained" else "trained from scratch"
         return f"Track {row.track}: models {origin}. Intervals are from resamples of the patients."
 
@@ -109,6 +111,7 @@ def _note(row: Row) -> str:
     facts = {
         "Not comparable": row.caveats,
         "Failed": [row.error],
+        "Scored on": row.classes if row.model else [],
         "Uses": row.uses,
         "Also trained on": row.targets,
         "Pretrained on": row.pretrained_on,

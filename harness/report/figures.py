@@ -14,6 +14,7 @@ from harness.report.rows import ScoredRow
 from harness.tasks.base import Track
 
 _MOST_CURVES = 5
+MOST_MLCM_CLASSES = 12
 # No date and no random ids, so that a rebuild gives the same bytes; and names are not formulae.
 _STYLE = {"svg.hashsalt": "harness", "svg.fonttype": "none", "text.parse_math": False, "font.size": 9}
 
@@ -62,6 +63,8 @@ def track_figures(track: Track, rows: Sequence[ScoredRow]) -> Iterator[FigureSpe
     yield figure("roc", shown[:_MOST_CURVES], f"Mean ROC of the best entries. {band}")
     if multi_label:
         caption = f"Multi-label confusion matrix (MLCM) of {text(shown[0].row.label)}, with its first seed."
+        if len(track.classes) > MOST_MLCM_CLASSES:
+            caption += f" All but the {MOST_MLCM_CLASSES - 1} commonest classes are added up as `others`."
         yield figure("mlcm", shown[0], caption)
     if searched := [scored for scored in shown if any(seed.result.search for seed in scored.seeds)]:
         objective = metric_name(track.name, track.objective)

@@ -24,7 +24,8 @@ from harness.report.transfers_page import transfers_section
 from harness.scoring.unfinished import Unfinished
 from harness.tasks import get_track
 
-_TOP = 10
+# The tracks share about this many rows, and each shows between these two numbers in a division.
+_ROWS, _FEWEST, _MOST = 40, 3, 10
 
 
 def front_page(board: Leaderboard, unfinished: Sequence[Unfinished]) -> Iterator[str]:
@@ -47,12 +48,12 @@ def front_page(board: Leaderboard, unfinished: Sequence[Unfinished]) -> Iterator
     if not all(row.synthetic for row in board.rows) or any(claim.measured is not None for claim in board.claims):
         yield from _headlines(board)
         yield from _conclusions(board)
-    for track in sorted(
-        map(get_track, dict.fromkeys(row.track for row in board.rows)), key=lambda track: not track.ranked
-    ):
+    tracks = list(map(get_track, dict.fromkeys(row.track for row in board.rows)))
+    for track in sorted(tracks, key=lambda track: not track.ranked):
         if rows := board.rows_on(track.name):
             yield from (f"## Track `{track.name}`", rules(track))
-            top = [row for name in DIVISIONS for row in [row for row in rows if row.division == name][:_TOP]]
+            shown = max(_FEWEST, min(_MOST, _ROWS // len(tracks)))
+            top = [row for name in DIVISIONS for row in [row for row in rows if row.division == name][:shown]]
             yield from row_tables(top, rank_line)
             yield from diagnoses_note(top)
             rest = f"{len(rows) - len(top)} more, and all" if len(rows) > len(top) else "All"

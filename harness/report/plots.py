@@ -15,6 +15,7 @@ from harness.metrics.mlcm import confusion_matrix
 from harness.metrics.registry import THRESHOLD, varied_classes
 from harness.metrics.scores import metric_name, track_metric
 from harness.replication.claims import Claim
+from harness.report.figures import MOST_MLCM_CLASSES
 from harness.report.rows import ScoredRow
 from harness.scoring.results import ScoredResult
 from harness.tasks.base import Track
@@ -61,9 +62,18 @@ def mlcm(figure: Figure, track: Track, scored: ScoredRow) -> None:
     folds = _predictions(scored.seeds[0])
     counts = np.sum([confusion_matrix(labels, values > THRESHOLD) for _, labels, values in folds], axis=0)
     names = [*track.classes, "none"]
+    if len(track.classes) > MOST_MLCM_CLASSES:
+        positives = sum(labels.sum(axis=0) for _, labels, _ in folds)
+        kept = np.sort(np.argsort(-positives, kind="stable")[: MOST_MLCM_CLASSES - 1])
+        groups = [*kept[:, None], np.setdiff1d(range(len(positives)), kept), [len(positives)]]
+        counts = np.array([[counts[np.ix_(rows, columns)].sum() for columns in groups] for rows in groups])
+        names = [*(names[column] for column in kept), "others", "none"]
     figure.subplots_adjust(left=0.12, right=0.7)
     axes = figure.add_subplot(xlabel="Predicted (shaded by share of the row)", ylabel="True")
     _heat_map(axes, pd.DataFrame(counts, names, names), counts / counts.sum(axis=1, keepdims=True).clip(1), ".0f")
+    if len(names) > 6:
+        figure.subplots_adjust(left=0.15, right=0.97, bottom=0.24)
+        axes.tick_params("x", rotation=45)
 
 
 def search(figure: Figure, track: Track, rows: Sequence[ScoredRow]) -> None:
@@ -135,7 +145,8 @@ def _heat_map(axes: Axes, values: pd.DataFrame, shades: Array, style: str) -> No
     axes.set_yticks(np.arange(len(values)) + 0.5, map(str, values.index))
     axes.set_ylim(len(values), 0)
     for (row, column), value in np.ndenumerate(values.to_numpy()):
-        if not np.isnan(value):
+        # A large matrix is easier to read without its zeros.
+        if not np.isnan(value) and (value or len(values) <= MOST_MLCM_CLASSES):
             colour = "white" if shades[row, column] > 0.6 else "black"
             axes.text(column + 0.5, row + 0.5, format(value, style), ha="center", va="center", color=colour)
 

@@ -76,10 +76,8 @@ class ScoredResult:
     @cached_property
     def value(self) -> float | None:
         """The track's metric, which is quicker to get than all of `mean_scores`."""
-        metric, part = track_metric(self.track, self.track.metric), self.track.scored
-        trials = [] if self.result.error else self.result.evaluation
-        folds = [score_trial(trial, self.result.truth.get(trial.spec.split, {}), part, metric) for trial in trials]
-        return mean(folds).get(metric.key)
+        metric, trials = self.track.metric, [] if self.result.error else self.result.evaluation
+        return mean([self._only(metric, trial, self.track.scored) for trial in trials]).get(metric)
 
     def trial_key(self, trial: Trial) -> str:
         return trial.spec.model_copy(update={"entry_source": self.experiment.entry_source}).key_in(trial.precision)
@@ -122,7 +120,13 @@ class ScoredResult:
         return self._scores[id(trial), part]
 
     def objective(self, trial: Trial) -> float | None:
-        return objective(self.track, self.scores(trial, "validation"))
+        return objective(self.track, self._only(self.track.objective, trial, "validation"))
+
+    def _only(self, metric: str, trial: Trial, part: Part) -> Scores:
+        """Scores that include this metric, if it is defined. The others are not computed for its sake."""
+        if (id(trial), part) in self._scores:
+            return self._scores[id(trial), part]
+        return score_trial(trial, self.result.truth.get(trial.spec.split, {}), part, track_metric(self.track, metric))
 
     def mean_scores(self, trials: Sequence[Trial] | None = None) -> Scores:
         """The mean over the scored part of these trials' folds, or else of the winner's."""

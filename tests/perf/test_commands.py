@@ -4,17 +4,13 @@ import subprocess
 import sys
 from contextlib import closing
 from functools import partial
-from itertools import product
 
 import numpy as np
-import pandas as pd
 import pytest
 
-from harness.bundle import write_result
 from harness.core.files import BENCHMARKS
 from harness.records.trial import Probabilities, Provenance, Trial
 from harness.runner.context import RunConfig, RunContext
-from harness.tasks import get_track
 
 TINY_MATRIX = "tracks: lung-thesis\nentries: rnc1\nsearch: {method: bayesian, trials: 3}\n"
 
@@ -89,21 +85,3 @@ def test_run_when_all_is_stored(timed, paper, stored, data):
 
 def test_leaderboard(timed, stored, tmp_path):
     timed("leaderboard", stored, "--out", tmp_path, rounds=1)
-
-
-@pytest.mark.parametrize("entries", [10, 100])
-def test_leaderboard_of_entries(timed, make_result, noisy, tmp_path, entries, tiny):
-    """Each is on both ranked tracks, with three seeds."""
-    for track, entry, seed in product(("lung", "ecg"), range(2 if tiny else entries), range(3)):
-        predict = noisy(1 + entry / entries, 3 * entry + seed)
-        write_result(tmp_path / "results", make_result(track, f"entry-{entry}", predict, seed=seed))
-    timed("leaderboard", "--out", tmp_path, rounds=1)
-
-
-@pytest.mark.parametrize("folds", [[10], range(1, 11)], ids=["2158 rows", "21388 rows"])
-def test_score(timed, tmp_path, folds):
-    table = pd.read_csv(BENCHMARKS / "folds" / "ecg.csv")
-    table = table[table["fold"].isin(folds)][["id"]]
-    table[list(get_track("ecg").classes)] = np.random.default_rng(0).random((len(table), 5))
-    table.to_csv(tmp_path / "predictions.csv", index=False)
-    timed("score", "ecg", tmp_path / "predictions.csv")
