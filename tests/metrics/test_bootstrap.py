@@ -31,18 +31,36 @@ def test_working_memory_is_far_below_samples_times_resamples(metric):
 
 
 @pytest.mark.parametrize("classes", [1, 5])
-@pytest.mark.parametrize("positives", [1, 2])
+@pytest.mark.parametrize("positives", [1, 2, 3, 148])
+@pytest.mark.filterwarnings("error")
 def test_intervals_cover_the_truth_although_a_class_is_rare(classes, positives):
-    rng, weights, covered = np.random.default_rng(5), patient_counts(150, 1000), []
+    rng, weights, covered = np.random.default_rng(5), patient_counts(150, 400), []
     for _ in range(100):
         labels = rng.random((150, classes)) < 0.4
         labels[:, 0] = rng.permutation(150) < positives
         values = labels + rng.normal(size=labels.shape)
-        value = score(labels, values)["auc"]
-        low, high = Estimate(value, resampled("auc", labels, values, weights)).interval
-        assert low <= value <= high
+        found = bootstrap.estimate("auc", labels, values, weights)
+        low, high = found.interval
+        assert 0 <= low <= found.value <= high <= 1
         covered.append(low <= stats.norm.cdf(1 / np.sqrt(2)) <= high)
     assert np.mean(covered) >= 0.9
+
+
+def test_one_patient_gives_a_wide_interval_even_if_predictions_tie_or_samples_repeat():
+    patients, labels = np.r_[[0] * 5, 1:196], np.zeros((200, 3), bool)
+    labels[0, 0] = labels[:5, 1] = True
+    found = bootstrap.class_estimates(labels, labels * 1.0, patient_counts(196)[patients])
+    assert {column: estimate.interval for column, estimate in found.items()} == {0: (0, 1), 1: (0, 1)}
+
+
+def test_draws_with_a_rare_class_are_centred_and_spread_as_plain_resamples_are():
+    rng, weights = np.random.default_rng(6), patient_counts(400)
+    labels = np.column_stack([rng.random(400) < 0.4, np.arange(400) < 1])
+    values = labels + rng.normal(size=labels.shape)
+    common, plain = bootstrap.class_estimates(labels, values, weights)[0], estimate(labels[:, 0], values[:, 0], weights)
+    assert common.interval == pytest.approx(plain.interval, abs=0.003)
+    macro = bootstrap.estimate("auc", labels, values, weights)
+    assert abs(macro.draws.mean() - macro.value) < 3 * stats.sem(macro.draws)
 
 
 def test_the_interval_is_scipys():

@@ -36,6 +36,18 @@ def test_ecg_is_scored_on_its_tracks_fold(tmp_path, name, fold):
     )
 
 
+@pytest.mark.parametrize("name", ["all", "diagnostic", "subdiagnostic", "form", "rhythm"])
+def test_each_label_set_takes_its_columns_in_any_order_and_as_r_names_them(tmp_path, name):
+    track = get_track(f"ecg-{name}")
+    labels = track.folds().query("fold == 10")[list(track.classes)]
+    predictions = (labels * 0.2 + np.random.default_rng(0).random(labels.shape) * 0.8).round(3)
+    # The last record of PTB-XL has no label on some of the tracks.
+    saved = predictions.reindex(predictions.index.union(["21837"]), fill_value=0).sample(frac=1, axis=1, random_state=0)
+    saved.rename(columns={"LAO/LAE": "LAO.LAE", "1AVB": "X1AVB"}).to_csv(tmp_path / "mine.csv", index_label="id")
+    found = score_file(track, tmp_path / "mine.csv")["metrics"]["auc"]
+    assert found == pytest.approx(roc_auc_score(labels, predictions))
+
+
 @pytest.mark.parametrize(
     "save",
     [
