@@ -3,11 +3,13 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from harness.core.errors import InputError, some
+from harness.core.spreadsheets import from_cell
 
 _MOST_BYTES = 100 * 2**20
 _DELIMITERS = ",;\t| "
@@ -62,16 +64,22 @@ def read_table(path: Path, wanted: Sequence[str], optional: Sequence[str] | None
 
 
 def header_of(cells: Iterable[object]) -> list[str]:
-    return [" ".join(str(cell).split()).lower() for cell in cells]
+    return [plain(from_cell(str(cell))) for cell in cells]
+
+
+def plain(text: str) -> str:
+    """Equal for spellings that differ only in case, in spaces, or in how accents are stored."""
+    return " ".join(unicodedata.normalize("NFC", text).split()).lower()
 
 
 def find_columns(header: list[str], wanted: Sequence[str], optional: Sequence[str], source: object) -> dict[str, int]:
     """The place of each wanted column, and then of each optional one. It is empty if a wanted one is missing."""
     places = {}
     for name in (*wanted, *optional):
-        [key], others = header_of([name]), _OTHER_NAMES.get(name)
+        key, others = plain(name), _OTHER_NAMES.get(name)
         found = [place for place, cell in enumerate(header) if cell == key]
         found = found or [place for place, cell in enumerate(header) if others and re.fullmatch(others, cell)]
+        found = found or [place for place, cell in enumerate(header) if cell == _as_in_r(key)]
         if found:
             places[name] = found
         elif name in wanted:
@@ -79,6 +87,11 @@ def find_columns(header: list[str], wanted: Sequence[str], optional: Sequence[st
     if twice := [name for name, found in places.items() if len(found) > 1]:
         raise InputError(f"{source} has more than one column {some(twice)}. Keep one.")
     return {name: place for name, [place] in places.items()}
+
+
+def _as_in_r(name: str) -> str:
+    """R renames the columns LAO/LAE and 1AVB to LAO.LAE and X1AVB."""
+    return re.sub(r"^(?=[\d_])", "x", re.sub(r"[^\w.]", ".", name))
 
 
 def _table(
@@ -123,10 +136,10 @@ def _sheets(path: Path) -> Iterator[_Lines]:
     try:
         with CalamineWorkbook.from_path(path) as book:
             visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-            sheets = [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in visible]
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in visible]
     except CalamineError as error:
         raise InputError(f"{path} cannot be read as a workbook: {error}. Save it again, with no password.") from error
-    for rows in sheets:
+    for rows in (sheet.to_python(skip_empty_area=False) for sheet in sheets):
         yield ((f"{path}, row {number}", list(map(_text, row))) for number, row in enumerate(rows, 1))
 
 
