@@ -60,8 +60,8 @@ def auc(samples: Samples) -> Array:
 
 def class_auc(samples: Samples, column: int) -> Array:
     """The chance that a positive sample outranks a negative one, with ties counting half."""
-    labels, probabilities, weights = samples.labels[:, column], samples.probabilities[:, column], samples.weights
-    ordered, values = np.sort(probabilities[~labels]), probabilities[labels]
+    (labels, probabilities), weights = samples.by_class[column], samples.weights
+    values, ordered = probabilities[labels], np.sort(probabilities[~labels])
     if not (support := min(len(values), len(ordered))):
         return np.full(weights.shape[1], np.nan)
     # A positive wins half a pair for each negative before its left place, and half for each before its right place.
