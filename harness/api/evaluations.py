@@ -63,10 +63,11 @@ class Evaluation(Transfer):
         lines = [
             f"{self.model} on {self.samples:,} samples of {self.track}, with the classes {', '.join(self.classes)}"
         ]
+        name = self._name(self.metric)
+        for key, title in {"value": name, "home": f"{name} at home", "difference": "Difference"}.items():
+            if key == "value" or getattr(self, key) is not None:
+                lines.append(f"{title:<27}{self._shown(key)}")
         lines += [f"{self._name(key):<27}{value:.4f}" for key, value in self.metrics.items() if key != self.metric]
-        for key, place in {"value": "", "home": " at home", "difference": " less that at home"}.items():
-            if getattr(self, key) is not None:
-                lines.append(f"{self._name(self.metric) + place:<27}{self._shown(key)}")
         lines += [f"Not comparable: {'; '.join(self.caveats)}."] if self.caveats else []
         return "\n".join(
             [*lines, f"Row {self.id} is in {self.results[0].parent}, which `harness leaderboard` can add."]

@@ -167,6 +167,15 @@ def test_format_2_still_opens_whole_and_keeps_its_verification(board):
     assert (row.value, row.caveats, row.verification) == (pytest.approx(0.8372, abs=1e-4), [], "re-scored")
 
 
+def test_the_result_of_an_evaluated_model_still_opens_whole(board):
+    """This file was written when `evaluate` was added. Never regenerate it."""
+    [result] = read_bundle(FORMAT_1.with_name("format-5") / "evaluated")
+    (row,) = board([result]).rows
+    assert (row.model, row.classes) == ("ecg-rhythm/spectrum", ["SBRAD", "AFIB", "SR", "STACH", "AFLT"])
+    assert (row.value, row.caveats) == (pytest.approx(0.8727, abs=1e-4), [])
+    assert (result.seal, len(result.members)) == ("5045362431beae217fe8648601620eba", 1)
+
+
 def test_format_4_still_opens_whole(board):
     """This file was written when declarations were added. Never regenerate it."""
     (row,) = board(read_bundle(FORMAT_1.with_name("format-4") / "bundle")).rows
