@@ -172,8 +172,6 @@ def _require_paired(first: ScoredRow, second: ScoredRow) -> None:
     for row in (first.row, second.row):
         if row.value is None:
             raise InputError(f"{row.id} has no score, as a class has only one label in a fold. Run it on all the data.")
-    if first.seeds[0].track.classes != second.seeds[0].track.classes:
-        raise InputError(f"{both} were scored on different classes. Give two rows that share all of theirs.")
     if _samples(first) != _samples(second):
         fix = "Run both with the same data and limits"
         or_else = ", or evaluate with --test-part" if first.row.model or second.row.model else ""
