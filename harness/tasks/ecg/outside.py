@@ -70,7 +70,8 @@ def read_records(headers: Mapping[str, str], findings: Findings, meta: GivenMeta
     """The records of a user's data set, whose headers are given by id."""
     ids = dict(zip(distinct_names(header.removesuffix(".hea") for header in headers.values()), headers, strict=True))
     for sample in read_files(list(map(Path, headers.values())), findings, {name: meta[ids[name]] for name in ids}):
-        device = {"device": meta[name]["device"]} if "device" in meta[name := ids[sample.id]] else {}
+        name = ids[sample.id]
+        device = {"device": meta[name]["device"]} if "device" in meta[name] else {}
         yield Sample(name, sample.windows[:1], {**sample.meta, **device})
     if longer := findings.notes.pop(LONGER, None):
         findings.notes["Longer than 10 s, so only its first usable 10 s are used"] = longer

@@ -13,7 +13,6 @@ import numpy as np
 from keras.callbacks import Callback, CSVLogger, EarlyStopping, LearningRateScheduler, ReduceLROnPlateau
 
 from harness.core.errors import some
-from harness.core.files import cache_folder
 from harness.core.interface import Array, Inputs, Recipe
 from harness.training.job import Checkpoint
 from harness.training.keras import compat
@@ -41,7 +40,7 @@ def acts_between_epochs(callback: Any) -> bool:
 
 def trial_folder(context: TrialContext) -> Path:
     """For the files that an entry writes at relative paths. Trials run side by side, and must not share them."""
-    return (context.job.output_folder or cache_folder()) / "trial-files" / context.spec.key
+    return (context.job.output_folder or context.job.task.cache) / "trial-files" / context.spec.key
 
 
 def epoch_callbacks(context: TrialContext, validation: tuple[Inputs, Array] | None) -> list[Any]:
