@@ -2,9 +2,10 @@
 
 import json
 import re
-from functools import lru_cache
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -102,11 +103,21 @@ class Result(Record):
     @property
     def seal(self) -> str:
         """Names what was run and predicted. Verification records are kept under it, so it must never change."""
+        return self._seal
+
+    @cached_property
+    def _seal(self) -> str:
         trials = [
             trial.model_dump(include={"predictions"}) | {"spec": trial.spec.identity()}
             for trial in self.search + self.evaluation
         ]
         return digest(self.experiment.identity(), self.data, trials)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Without the cached seal, which the update may change."""
+        other = super().model_copy(update=update, deep=deep)
+        vars(other).pop("_seal", None)
+        return other
 
 
 @lru_cache(maxsize=128)

@@ -24,7 +24,7 @@ from harness.report.folder import (
     read_order,
     require_publishable,
 )
-from harness.report.leaderboard import make_leaderboard, trial_lines
+from harness.report.leaderboard import rank_results, trial_lines
 from harness.report.rows import ScoredRow
 from harness.scoring.partial import partial_files
 from harness.scoring.repeats import Repeat, repeats_of, summaries
@@ -125,7 +125,7 @@ class Results:
 
     @cached_property
     def _rows(self) -> list[ScoredRow]:
-        _, by_track = make_leaderboard(self._results, self._verifications)
+        _, by_track = rank_results(self._results, self._verifications)
         return [scored for rows in by_track.values() for scored in rows]
 
 

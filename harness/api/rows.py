@@ -11,7 +11,7 @@ from harness.core.errors import InputError, some, unknown
 from harness.core.files import BENCHMARKS
 from harness.records.experiment import Experiment
 from harness.report.folder import has_results, results_in, results_of_run
-from harness.report.leaderboard import make_leaderboard
+from harness.report.leaderboard import rank_results
 from harness.report.rows import Row, ScoredRow, scored_rows
 from harness.scoring.conflicts import mark_conflicts
 from harness.scoring.repeats import join_repeats
@@ -61,7 +61,7 @@ def find_rows(track: str | None, within: PathLike) -> list[Row]:
     on_track = (found for found in map(stated_experiment, result_files(bundle)) if found and found.track == track)
     models = {experiment.origin.id for experiment in on_track if experiment.origin}
     others = _not_needed(bundle, lambda experiment: track in (None, experiment.track) or experiment.id in models)
-    rows = make_leaderboard(*open_results(bundle, skipped=others))[0].rows
+    rows = rank_results(*open_results(bundle, skipped=others))[0].rows
     if found := [row for row in rows if track in (None, row.track)]:
         return found
     if tracks := sorted({row.track for row in rows} | {experiment.track for experiment in others.values()}):

@@ -74,6 +74,25 @@ def make_leaderboard(
     results: Sequence[ScoredResult], verifications: Mapping[str, Verification], partial: Sequence[ScoredResult] = ()
 ) -> tuple[Leaderboard, dict[str, list[ScoredRow]]]:
     """Also gives each track's rows with the results behind them, which figures are drawn from."""
+    board, by_track = rank_results(results, verifications)
+    counted = sorted((scored for scored in results if not scored.is_repeat), key=lambda scored: scored.place)
+    for track in tracks_of(results):
+        on_track = [scored for scored in counted if scored.track is track]
+        if about := publication(track.name):
+            # An unfinished experiment has no row, but a published row that it has finished is judged.
+            runs = on_track + [scored for scored in partial if scored.track is track]
+            matched = match_runs(track, about, [scored for scored in runs if division_of(scored.result) == "scratch"])
+            board.claims.extend(claims(track, about, matched))
+            board.reproductions[track.name] = reproduction(track, about, matched)
+        board.claims.extend(benchmark_claims(track, [run for run in on_track if division_of(run.result) == "scratch"]))
+    board.findings.extend(_open_questions(by_track))
+    return board, by_track
+
+
+def rank_results(
+    results: Sequence[ScoredResult], verifications: Mapping[str, Verification]
+) -> tuple[Leaderboard, dict[str, list[ScoredRow]]]:
+    """As `make_leaderboard`, but nothing is set against a publication."""
     mark_failed(results, verifications)
     board, by_track = Leaderboard([], [], [], mark_conflicts(results), {}, []), {}
     counted = join_repeats(results)
@@ -83,16 +102,8 @@ def make_leaderboard(
         if not repeat.agrees
     )
     for track in tracks_of(results):
-        on_track = [scored for scored in counted if scored.track is track]
-        by_track[track.name] = track_rows(track, on_track, verifications)
+        by_track[track.name] = track_rows(track, [scored for scored in counted if scored.track is track], verifications)
         board.rows.extend(scored.row for scored in by_track[track.name])
-        if about := publication(track.name):
-            # An unfinished experiment has no row, but a published row that it has finished is judged.
-            runs = on_track + [scored for scored in partial if scored.track is track]
-            matched = match_runs(track, about, [scored for scored in runs if division_of(scored.result) == "scratch"])
-            board.claims.extend(claims(track, about, matched))
-            board.reproductions[track.name] = reproduction(track, about, matched)
-        board.claims.extend(benchmark_claims(track, [run for run in on_track if division_of(run.result) == "scratch"]))
     evaluated = by_track[_EVALUATED] = _evaluated_rows(counted, verifications)
     for scored in evaluated:
         board.transfers.append(transfer := transfer_of(scored, results))
@@ -100,7 +111,6 @@ def make_leaderboard(
         if scored.is_comparable:
             row.interval = transfer.intervals["value"]
             row.home, row.home_interval = transfer.home, transfer.intervals.get("home")
-    board.findings.extend(_open_questions(by_track))
     return board, by_track
 
 

@@ -176,6 +176,16 @@ def test_the_result_of_an_evaluated_model_still_opens_whole(board):
     assert (result.seal, len(result.members)) == ("5045362431beae217fe8648601620eba", 1)
 
 
+def test_rankings_of_format_5_still_open_whole(checked):
+    """This file was written when rankings were added. Never regenerate it."""
+    [scored] = checked(read_bundle(FORMAT_1.with_name("format-5") / "searched"))
+    assert (scored.result.seal, scored.caveats) == ("9cb77490a37bc8384568cff8ec36b54e", ["synthetic data"])
+    objectives = list(map(scored.objective, scored.result.search))
+    assert objectives == pytest.approx([0.533001, 0.51472, 0.56339], abs=1e-6)
+    assert max(objectives) == scored.objective(*scored.result.evaluation)
+    assert scored.result.model_copy(update={"search": []}).seal != scored.result.seal
+
+
 def test_format_4_still_opens_whole(board):
     """This file was written when declarations were added. Never regenerate it."""
     (row,) = board(read_bundle(FORMAT_1.with_name("format-4") / "bundle")).rows
