@@ -51,7 +51,7 @@ class PairedDifference:
     Examples:
         >>> found = harness.compare("lung/radiomics", "lung/area")
         >>> found
-        <lung/radiomics - lung/area: AUC +0.0246 (+0.0120 to +0.0380), p < 0.001>
+        <lung/radiomics - lung/area: AUC +0.0246 (+0.0121 to +0.0378), p < 0.001>
         >>> list(found.classes)
         ['malignant']
     """
@@ -119,7 +119,7 @@ def compare(first: str, second: str, within: PathLike | Sequence[PathLike] = "le
     Examples:
         >>> found = harness.compare("ecg/beatnet", "ecg/wang", within="leaderboard")
         >>> round(found.difference, 3), found.p < 0.05
-        (0.003, False)
+        (0.002, False)
         >>> list(found.classes)
         ['NORM', 'STTC', 'CD', 'MI', 'HYP']
     """

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 @user_call()
 def find_row(row: str, within: PathLike = "leaderboard") -> ScoredRow:
-    """One row, as its leaderboard has it but for the interval and the rank. Only that entry's results are read.
+    """One row, as its leaderboard has it but for intervals and the rank. Only that entry's results are read.
 
     Args:
         row: Its id, such as "ecg/beatnet". The id of one of its variants, or a start that only one id has, will do.

@@ -77,7 +77,7 @@ def read_predictions(track: Track, given: Path | pd.DataFrame) -> list[dict[str,
     truths, known = track.scored_samples, set(track.folds().index)
     if SEEN_IN in header:
         _require_unseen(track, [(row[0], row.pop()) for row in rows.values()], known, source)
-    seeds = _by_seed_and_id(rows, known, len(classes))
+    seeds = _by_seed_and_id(rows, known, classes)
     ids = dict.fromkeys(name for seed in seeds for name in seed)
     unlabelled = [name for name in ids if name not in known]
     numbers = _record_numbers(track) if unlabelled else set()
@@ -138,18 +138,18 @@ def are_labels(track: Track, predictions: dict[str, Array]) -> bool:
     return all((values == track.scored_samples[name].array()).all() for name, values in predictions.items())
 
 
-def _by_seed_and_id(rows: _Rows, known: Collection[str], classes: int) -> list[dict[str, list[float]]]:
+def _by_seed_and_id(rows: _Rows, known: Collection[str], classes: Sequence[str]) -> list[dict[str, list[float]]]:
     seeds: dict[str, dict[str, list[float]]] = defaultdict(dict)
     names = match_ids([row[0] for row in rows.values()], known)
     # Unless ids are repeated, `seed` is a column like any other.
     has_seeds = len(set(names)) < len(names)
     for name, (place, (_, *cells)) in zip(names, rows.items(), strict=True):
-        predictions = seeds["".join(cells[classes:]) if has_seeds else ""]
+        predictions = seeds["".join(cells[len(classes) :]) if has_seeds else ""]
         if not name:
             raise InputError(f"{place} has no id. Fill it in, or remove the line.")
         if name in predictions:
             raise InputError(f"{place}: id {name} is repeated. Keep one row for each id.")
-        predictions[name] = _probabilities(cells[:classes], place)
+        predictions[name] = _probabilities(cells[: len(classes)], classes, place)
     return list(seeds.values())
 
 
@@ -171,16 +171,16 @@ def _frame_table(frame: pd.DataFrame, wanted: list[str]) -> Table:
     return Table(header, list(columns), rows)
 
 
-def _probabilities(cells: Sequence[str], place: str) -> list[float]:
+def _probabilities(cells: Sequence[str], classes: Sequence[str], place: str) -> list[float]:
     """A row of plain numbers is read at once, as a file can have over a million."""
     with suppress(ValueError):
         values = list(map(float, cells))
         if min(values) >= 0 and max(values) <= 1 and not math.isnan(sum(values)):
             return values
-    return [_probability(cell, place) for cell in cells]
+    return [_probability(cell, name, place) for cell, name in zip(cells, classes, strict=True)]
 
 
-def _probability(cell: str, place: str) -> float:
+def _probability(cell: str, name: str, place: str) -> float:
     try:
         # Between 0 and 1 a comma can only be a decimal mark.
         number = cell.replace(",", ".")
@@ -188,5 +188,7 @@ def _probability(cell: str, place: str) -> float:
     except ValueError:
         value = math.nan
     if not 0 <= value <= 1:
-        raise InputError(f"{place}: '{cell}' is not a probability. Give 0 to 1; for a logit, apply a sigmoid.")
+        raise InputError(
+            f"{place}: '{cell}' is not a probability. Give 0 to 1 for {name}; for a logit, apply a sigmoid."
+        )
     return value

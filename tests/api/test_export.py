@@ -26,7 +26,7 @@ def folder(make_result, noisy, tmp_path):
 
 def test_a_table_as_csv_has_every_digit_and_no_formula(folder, command):
     command("export", "lung", "--in", folder, "--format", "csv", "--out", "table.csv")
-    table = pd.read_csv(folder / "table.csv", float_precision="round_trip")
+    table = pd.read_csv(folder / "table.csv", converters={"value": float, "f1": float})
     columns = ["id", "rank", "value", "low", "high", "f1"]
     assert table[columns].to_dict() == harness.results(folder).rows()[columns].to_dict()
     assert table[["description", "credit"]].iloc[0].tolist() == ["'" + HOSTILE.replace("\r", "\n"), "'@me"]

@@ -16,7 +16,8 @@ def test_a_row_is_that_of_its_leaderboard_and_other_entries_are_not_read(make_re
 
     found, expected = find_row("lung/area", tmp_path), board(results).rows[0]
     assert [seed.experiment.seed for seed in found.seeds] == [0, 1]
-    assert replace(found.row, results={}) == replace(expected, results={}, interval=None, rank=None, groups=[])
+    unranked = replace(expected, interval=None, rank=None, groups=[], diagnoses=None)
+    assert replace(found.row, results={}) == replace(unranked, results={})
     with pytest.raises(harness.InputError, match="cut short"):
         find_row("lung/prior", tmp_path)
     with pytest.raises(harness.InputError, match="Did you mean 'lung/area'"):
