@@ -1,5 +1,8 @@
 """A bundle is a folder of results. A result holds all that is needed to score one experiment again."""
 
+import json
+import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -9,9 +12,10 @@ from harness.core.declarations import NOTHING_DECLARED, Declarations
 from harness.core.entries import SourceFacts
 from harness.core.errors import InputError
 from harness.core.files import digest
+from harness.records.dataset import Dataset
 from harness.records.experiment import Experiment
 from harness.records.store import read_record, write_record
-from harness.records.trial import FULL_PRECISION, LabelledIds, Part, Record, Trial
+from harness.records.trial import FULL_PRECISION, LabelledIds, Part, Rankings, Record, Trial
 
 # In place of the source's hash, for predictions made outside the harness.
 OUTSIDE = "outside"
@@ -20,7 +24,7 @@ UNFINISHED = "unfinished"
 
 
 class Result(Record):
-    format: Literal[4] = 4
+    format: Literal[5] = 5
     experiment: Experiment
     # What its writer computed, for readers and for `harness verify`. Leaderboards score the predictions themselves.
     scores: dict[str, float] | None = None
@@ -30,18 +34,37 @@ class Result(Record):
     description: Annotated[str, Field(max_length=2**20)]
     data: Annotated[str, Field(pattern=r"^[0-9a-f]+$")]
     truth: dict[str, dict[Part, LabelledIds]]
-    # Every point tried, in order, without test predictions.
+    # Every point tried, in order, without test predictions. With many classes, it has only `Rankings`.
     search: list[Trial]
     # The chosen point on each split that the track scores.
     evaluation: list[Trial]
     # Why there is no score, if there is none.
     error: str | None = None
+    # What defines its track, if that is a user's own data set.
+    dataset: Dataset | None = None
+    # For a kept model that was evaluated: the `trial_name` of each of its members with this seed.
+    members: tuple[str, ...] = ()
 
     @field_validator("format", mode="before")
     @classmethod
     def _migrate(cls, given: object) -> object:
-        """Format 3 lacks the source's declarations, format 2 all of `source`, and format 1 also `scores`."""
-        return 4 if given in (1, 2, 3) else given
+        """Format 4 lacks `dataset`, `members` and rankings, 3 also declarations, 2 `source`, and 1 `scores`."""
+        return 5 if given in (1, 2, 3, 4) else given
+
+    @field_validator("truth")
+    @classmethod
+    def _share_samples(cls, truth: dict[str, dict[Part, LabelledIds]]) -> dict[str, dict[Part, LabelledIds]]:
+        """All results on a track list the same samples, which would otherwise take half of a leaderboard's memory."""
+        return {
+            split: {part: _shared(*(tuple(column) for _, column in samples)) for part, samples in parts.items()}
+            for split, parts in truth.items()
+        }
+
+    @model_validator(mode="after")
+    def _check_dataset(self) -> Self:
+        if self.experiment.dataset != (self.dataset.version if self.dataset else ""):
+            raise ValueError("its data set is not the one that its experiment names")
+        return self
 
     @model_validator(mode="after")
     def _check_predictions(self) -> Self:
@@ -52,6 +75,8 @@ class Result(Record):
                     raise ValueError(f"the {part} predictions of {trial.spec.split} do not match its samples")
                 if not ((values >= 0) & (values <= 1)).all():
                     raise ValueError(f"the {part} predictions of {trial.spec.split} are not probabilities")
+        if any(isinstance(values, Rankings) for trial in self.evaluation for values in trial.predictions.values()):
+            raise ValueError("a scored trial has rankings in place of its predictions")
         return self
 
     @property
@@ -84,12 +109,28 @@ class Result(Record):
         return digest(self.experiment.identity(), self.data, trials)
 
 
+@lru_cache(maxsize=128)
+def _shared(ids: tuple[str, ...], patients: tuple[str, ...], labels: tuple[str, ...]) -> LabelledIds:
+    return LabelledIds(ids=list(ids), patients=list(patients), labels=list(labels))
+
+
 def write_result(bundle: Path, result: Result) -> None:
     write_record(bundle / result.file_name, result)
 
 
 def result_files(bundle: Path) -> list[Path]:
     return [bundle] if bundle.is_file() else sorted(bundle.glob("[!.]*.json"))
+
+
+def stated_experiment(path: Path) -> Experiment | None:
+    """The experiment at the start of a result's file, unchecked. None if only reading all of the file can tell."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(2**14).decode(errors="replace")
+        content = re.sub(r'^\s*\{\s*"format":\s*\d+,\s*"experiment":\s*', "", start)
+        return Experiment.model_validate(json.JSONDecoder().raw_decode(content)[0])
+    except (OSError, ValueError, RecursionError):
+        return None
 
 
 def read_bundle(bundle: str | Path) -> list[Result]:

@@ -16,7 +16,7 @@ app = typer.Typer()
 
 @app.command()
 def score(
-    track: Annotated[str, Argument(help="lung, ecg, lung-thesis or ecg-paper.")],
+    track: Annotated[str, Argument(help="Such as lung or ecg, or the folder of your own data set.")],
     predictions: Annotated[Path, Argument(help="A CSV with the columns id and one probability a class.")],
     bundle: Annotated[Path | None, Option(help="Also write a result into this folder.", file_okay=False)] = None,
     name: Annotated[str | None, Option(help="The result's name on a leaderboard.")] = None,
@@ -31,6 +31,39 @@ def score(
     )
     answer = {key: value for key, value in asdict(found).items() if key != "result"}
     show(answer | ({"result": str(found.result)} if found.result else {}), str(found), as_json)
+
+
+@app.command()
+def compare(
+    first: Annotated[str, Argument(metavar="ROW", help="A row's id, such as ecg/beatnet.")],
+    second: Annotated[str, Argument(metavar="ROW", help="The row to subtract from it.")],
+    within: Annotated[
+        list[Path] | None,
+        Option("--in", help="A leaderboard's folder or a run's. Twice, it is one a row.", show_default="leaderboard"),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Test the difference between two rows on the same patients, overall and by class."""
+    found = harness.compare(first, second, within or "leaderboard")
+    show(asdict(found), str(found), as_json)
+
+
+@app.command()
+def export(
+    subject: Annotated[
+        str | None, Argument(metavar="[TRACK|ROW]", help="Such as ecg, or ecg/beatnet.", show_default="all tracks")
+    ] = None,
+    within: Annotated[Path, Option("--in", help="A leaderboard's folder or a run's.")] = Path("leaderboard"),
+    chosen: Annotated[
+        str | None, Option("--format", metavar="csv|latex", show_default="csv, unless --out ends in .tex")
+    ] = None,
+    seed: Annotated[int | None, Option(help="Only this seed of a row.")] = None,
+    out: Annotated[Path | None, Option(help="Write this new file, instead of printing.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Give a track's table as CSV or LaTeX, or a row's predictions as `score` reads them."""
+    content = harness.export(subject, within, format=chosen, seed=seed, out=out)
+    show({"out": str(out)} if out else {"text": content}, f"Wrote {out}" if out else content[:-1], as_json)
 
 
 @app.command()

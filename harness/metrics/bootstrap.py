@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from harness.core.interface import Array
-from harness.metrics.registry import Samples, get_metric
+from harness.metrics.rare_classes import class_draws
+from harness.metrics.registry import Samples, get_metric, varied_classes
 from harness.tasks import get_track
 
 ALPHA = 0.05
@@ -31,18 +32,21 @@ class Estimate:
 
     value: float
     draws: Array
+    # What the quantity cannot exceed, though its draws may.
+    bounds: Interval = (-math.inf, math.inf)
 
     @classmethod
     def mean(cls, estimates: Sequence[Self]) -> Self:
         draws = [estimate.draws for estimate in estimates]
-        return cls(fmean(estimate.value for estimate in estimates), np.mean(draws, axis=0))
+        return cls(fmean(estimate.value for estimate in estimates), np.mean(draws, axis=0), estimates[0].bounds)
 
     def __sub__(self, other: Self) -> "Estimate":
-        return Estimate(self.value - other.value, self.draws - other.draws)
+        bounds = self.bounds[0] - other.bounds[1], self.bounds[1] - other.bounds[0]
+        return Estimate(self.value - other.value, self.draws - other.draws, bounds)
 
     @property
     def interval(self) -> Interval:
-        low, high = np.quantile(self.draws, [ALPHA / 2, 1 - ALPHA / 2]).round(6).tolist()
+        low, high = np.quantile(self.draws, [ALPHA / 2, 1 - ALPHA / 2]).clip(*self.bounds).round(6).tolist()
         return low, high
 
     @property
@@ -54,18 +58,44 @@ class Estimate:
 
 def separated(estimates: Sequence[Estimate]) -> Array:
     """Which pairs differ, by Holm's method: the chance of any false separation among them all is at most ALPHA."""
-    pairs = sorted(((estimates[a] - estimates[b]).p_value, a, b) for a, b in combinations(range(len(estimates)), 2))
+    pairs = list(combinations(range(len(estimates)), 2))
     differ = np.zeros((len(estimates), len(estimates)), bool)
-    for passed, (p_value, a, b) in enumerate(pairs):
-        if p_value > ALPHA / (len(pairs) - passed):
-            break
-        differ[a, b] = differ[b, a] = True
+    for (a, b), p_value in zip(pairs, holm([(estimates[a] - estimates[b]).p_value for a, b in pairs]), strict=True):
+        differ[a, b] = differ[b, a] = p_value <= ALPHA
     return differ
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Each p-value, corrected for the others by Holm's method."""
+    order, corrected = np.argsort(p_values), np.empty(len(p_values))
+    corrected[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
+    return corrected.clip(max=1).tolist()
 
 
 def resampled(metric: str, labels: Array, probabilities: Array, weights: Array) -> Array:
     """A metric's value on each resample. `weights` is samples × resamples."""
     return get_metric(metric, labels.shape[1]).function(Samples(labels, probabilities, weights))
+
+
+def estimate(metric: str, labels: Array, probabilities: Array, weights: Array) -> Estimate:
+    """A metric with its resamples, on any samples: for a subgroup, give its rows of all three arrays.
+
+    The macro AUC is NaN unless all classes are among `varied_classes`.
+    """
+    chosen = get_metric(metric, labels.shape[1])
+    value = float(chosen.function(Samples(labels, probabilities))[0])
+    return Estimate(value, resampled(metric, labels, probabilities, weights), chosen.bounds)
+
+
+def class_estimates(labels: Array, probabilities: Array, weights: Array) -> dict[int, Estimate]:
+    """The AUC of each class that has both positives and negatives, by its column."""
+    columns = np.flatnonzero(varied_classes(labels)).tolist()
+    if labels.shape[1] == 1 or not columns:
+        # A track's only class has the interval of its row.
+        return {column: estimate("auc", labels, probabilities, weights) for column in columns}
+    areas, draws = class_draws(Samples(labels[:, columns], probabilities[:, columns], weights))
+    bounds = get_metric("auc", len(columns)).bounds
+    return {column: Estimate(float(areas[place]), draws[:, place], bounds) for place, column in enumerate(columns)}
 
 
 @cache

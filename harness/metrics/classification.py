@@ -8,7 +8,8 @@ import numpy as np
 
 from harness.core.interface import Array
 from harness.metrics import mlcm
-from harness.metrics.registry import BLOCK, Metric, Samples, blocks, divide_or_draw, register
+from harness.metrics.rare_classes import has_rare_class, macro_draws
+from harness.metrics.registry import BLOCK, Metric, Samples, blocks, divide_or_draw, register, varied_classes
 
 
 def accuracy(samples: Samples) -> Array:
@@ -50,24 +51,26 @@ def macro_f1(samples: Samples) -> Array:
 
 def auc(samples: Samples) -> Array:
     """The macro AUROC. It is defined only if every class has one, since a mean over fewer is another quantity."""
-    by_class = np.transpose([_class_auc(samples, column) for column in range(samples.labels.shape[1])])
+    if samples.is_resampled and varied_classes(samples.labels).all() and has_rare_class(samples):
+        return macro_draws(samples)
+    by_class = np.transpose([class_auc(samples, column) for column in range(samples.labels.shape[1])])
     # Summed exactly, as published scores are given to the last digit.
     return np.array(list(map(math.fsum, by_class.tolist()))) / by_class.shape[1]
 
 
-def _class_auc(samples: Samples, column: int) -> Array:
+def class_auc(samples: Samples, column: int) -> Array:
     """The chance that a positive sample outranks a negative one, with ties counting half."""
-    labels, probabilities, weights = samples.labels[:, column], samples.probabilities[:, column], samples.weights
-    positives, negatives = np.flatnonzero(labels), np.flatnonzero(~labels)
-    if not (support := min(len(positives), len(negatives))):
+    (labels, probabilities), weights = samples.by_class[column], samples.weights
+    values, ordered = probabilities[labels], np.sort(probabilities[~labels])
+    if not (support := min(len(values), len(ordered))):
         return np.full(weights.shape[1], np.nan)
-    negatives = negatives[np.argsort(probabilities[negatives])]
     # A positive wins half a pair for each negative before its left place, and half for each before its right place.
-    ordered, values = probabilities[negatives], probabilities[positives]
     places = np.concatenate([ordered.searchsorted(values, "left"), ordered.searchsorted(values, "right")])
-    area = places.sum() / (2 * len(positives) * len(negatives))
+    area = places.sum() / (2 * len(values) * len(ordered))
     if not samples.is_resampled:
         return np.array([area])
+    positives, negatives = np.flatnonzero(labels), np.flatnonzero(~labels)
+    negatives = negatives[np.argsort(probabilities[negatives])]
     order, start = np.argsort(places), 0
     places, owners = places[order], np.tile(positives, 2)[order]
     below, half_wins = np.zeros((BLOCK + 1, weights.shape[1]), np.int32), np.zeros(weights.shape[1], np.int64)
@@ -82,13 +85,14 @@ def _class_auc(samples: Samples, column: int) -> Array:
     return divide_or_draw(half_wins, 2.0 * drawn * below[0], area, support, seed=column)
 
 
+_ordinal = partial(Metric, ordinal=True)
 # Scores are listed in this order.
-register(Metric("accuracy", "Accuracy", accuracy, ["binary"]))
-register(Metric("sensitivity", "Sensitivity", sensitivity, ["binary"]))
-register(Metric("specificity", "Specificity", specificity, ["binary"]))
-register(Metric("f1", "F1", f1, ["binary"], tolerance=0.02))
+register(_ordinal("accuracy", "Accuracy", accuracy, ["binary"]))
+register(_ordinal("sensitivity", "Sensitivity", sensitivity, ["binary"]))
+register(_ordinal("specificity", "Specificity", specificity, ["binary"]))
+register(_ordinal("f1", "F1", f1, ["binary"], tolerance=0.02))
 for measure, average in product(("precision", "recall", "F1"), ("", "_micro", "_weighted")):
     key, name = measure.lower() + average, f"MLCM {measure}" + (f" ({average[1:]})" if average else "")
-    register(Metric(key, name, partial(mlcm_average, key), ["multi-label"], tolerance=0.02, shown_with="f1_macro"))
-register(Metric("f1_macro", "Macro F1", macro_f1, ["multi-label"], tolerance=0.02))
-register(Metric("auc", "AUC", auc))
+    register(_ordinal(key, name, partial(mlcm_average, key), ["multi-label"], tolerance=0.02, shown_with="f1_macro"))
+register(_ordinal("f1_macro", "Macro F1", macro_f1, ["multi-label"], tolerance=0.02))
+register(_ordinal("auc", "AUC", auc, bounds=(0, 1)))

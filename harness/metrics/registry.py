@@ -1,7 +1,9 @@
 """The metric registry. A metric is one function of `Samples`, which gives both its score and its bootstrap draws."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -27,6 +29,11 @@ class Samples:
         self.labels, self.probabilities, self.predicted = labels, probabilities, probabilities > THRESHOLD
         self.is_resampled = weights is not None
         self.weights = np.ones((len(labels), 1), np.uint8) if weights is None else weights
+
+    @cached_property
+    def by_class(self) -> list[tuple[Array, Array]]:
+        """Each class's labels and probabilities, copied so that they are quick to read."""
+        return list(zip(np.ascontiguousarray(self.labels.T), np.ascontiguousarray(self.probabilities.T), strict=True))
 
     def total(self, terms: Array) -> Array:
         """Sums samples × … into resamples × …. Sums of whole numbers are exact, and so the same on every machine."""
@@ -63,6 +70,10 @@ class Metric:
     tolerance: float = 0.01
     # The key of a more familiar metric, to show beside this one where a track is scored by it.
     shown_with: str | None = None
+    # Whether it reads only which classes are predicted, and how each class's positives rank. `Rankings` keep that.
+    ordinal: bool = False
+    # Its intervals are cut to these, if its draws can leave its range.
+    bounds: tuple[float, float] = (-math.inf, math.inf)
 
     @property
     def sign(self) -> int:
@@ -90,6 +101,11 @@ def get_metric(key: str, classes: int) -> Metric:
     if key not in (metrics := metrics_for(classes)):
         raise InputError(unknown("metric", key, metrics))
     return metrics[key]
+
+
+def varied_classes(labels: Array) -> Array:
+    """Which classes have both positives and negatives, and so an AUC."""
+    return labels.any(axis=0) & ~labels.all(axis=0)
 
 
 def divide_or_draw(numerators: Array, denominators: Array, value: float, support: int, seed: int = 0) -> Array:

@@ -11,10 +11,11 @@ from typing import Literal, get_args
 from harness.bundle import OUTSIDE, Result
 from harness.core.files import digest
 from harness.core.interface import Array, Value, Values
-from harness.metrics.bootstrap import Estimate, Interval, separated
+from harness.metrics.bootstrap import Estimate, Interval, class_estimates, separated
 from harness.metrics.scores import Scores, deviation, mean, track_metric
 from harness.records.trial import FULL_PRECISION, Part, Trial
 from harness.scoring.conflicts import agree
+from harness.scoring.diagnoses import DiagnosisScore, diagnosis_score
 from harness.scoring.repeats import Repeat, repeats_in
 from harness.scoring.results import ALTERED_FOLDS, IN_CONFLICT, MISSTATED, ScoredResult
 from harness.submissions.verifications import STATUSES, Status, Verification
@@ -106,12 +107,20 @@ class Row:
     pretrained_on: list[str]
     # Those of these data sets that include the track's test set.
     test_set_in: list[str]
+    # For a kept model that was only evaluated here: the id of its own experiment, and the classes that it is scored on.
+    model: str | None = None
+    classes: list[str] = field(default_factory=list)
     # The rest is only for a row without caveats or error.
     interval: Interval | None = None
     # This and the groups are within its division.
     rank: int | None = None
     groups: list[str] = field(default_factory=list)
     over_baseline: Difference | None = None
+    # A kept model's score on its own track, on the same classes.
+    home: float | None = None
+    home_interval: Interval | None = None
+    # Where the task's labels are ratings, and some of the patients have a confirmed diagnosis.
+    diagnoses: DiagnosisScore | None = None
 
     @property
     def name(self) -> str:
@@ -144,14 +153,29 @@ class ScoredRow:
                 by_fold[trial.spec.split].append(seed.estimate(metric, trial))
         return Estimate.mean([Estimate.mean(by_seed) for by_seed in by_fold.values()])
 
+    def class_estimates(self) -> dict[str, Estimate]:
+        """Each class's AUC, averaged over the seeds and then over the folds that have both its labels."""
+        found: dict[int, dict[str, list[Estimate]]] = defaultdict(lambda: defaultdict(list))
+        for seed in self.seeds:
+            for trial in seed.result.evaluation:
+                for column, estimate in class_estimates(*seed.arrays(trial), seed.weights(trial)).items():
+                    found[column][trial.spec.split].append(estimate)
+        return {
+            self.seeds[0].track.classes[column]: Estimate.mean([Estimate.mean(by_seed) for by_seed in by_fold.values()])
+            for column, by_fold in sorted(found.items())
+        }
+
 
 def track_rows(
     track: Track, results: Sequence[ScoredResult], verifications: Mapping[str, Verification]
 ) -> list[ScoredRow]:
-    """The rows of `scored_rows`, with their intervals, ranks, groups and leads."""
+    """The rows of `scored_rows`, with their intervals, ranks, groups, leads and scores on diagnoses."""
     found = scored_rows(track, results, verifications)
+    comparable = [scored for scored in found if scored.is_comparable]
     for division in DIVISIONS:
-        _compare(track, [scored for scored in found if scored.is_comparable], division)
+        _compare(track, comparable, division)
+    for scored in comparable:
+        scored.row.diagnoses = diagnosis_score(scored.seeds)
     return found
 
 
@@ -300,7 +324,7 @@ def _scored_row(
     whole_seeds = [mean(list(scores.values())) for scores in by_seed if len(scores) == len(folds)]
     # An entry may also lower its precision in its own code.
     precisions = {trial.provenance.precision for trial in winners if trial.provenance}
-    declared, task = first.result.declarations, get_task(track.task)
+    declared, task, origin = first.result.declarations, get_task(track.task), first.experiment.origin
     row = Row(
         track=track.name,
         entry=first.experiment.entry,
@@ -336,6 +360,8 @@ def _scored_row(
         uses=list(declared.uses),
         targets=list(declared.targets),
         pretrained_on=declared.pretrained_on,
+        model=origin.id if origin else None,
+        classes=list(origin.classes) if origin else [],
         test_set_in=[name for name in declared.pretrained_on if task.includes_held_out(name, track)],
     )
     return ScoredRow(row, seeds, alone)
