@@ -1,6 +1,7 @@
 """Quantities as people read and write them."""
 
 import re
+from collections.abc import Mapping
 from decimal import Decimal
 
 from harness.core.errors import InputError
@@ -45,3 +46,10 @@ def duration(seconds: float) -> str:
     if seconds < 90 * 60:
         return f"{seconds / 60:.0f} min"
     return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:.0f} days"
+
+
+def point_in_words(values: Mapping[str, object]) -> str:
+    """Hyperparameters with their values, as in `filters 16, dropout 0.25`."""
+    return ", ".join(
+        f"{name} {f'{value:.3g}' if isinstance(value, float) else value}" for name, value in values.items()
+    )

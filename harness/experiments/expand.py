@@ -160,7 +160,12 @@ class Entries:
             beside = self.home / "entries" / name
             folder = self.folders.get(name, beside if beside.is_dir() else self.home / Path(name).expanduser())
             if not (folder / "entry.yaml").is_file():
-                if folder.is_dir() or "/" in name:
+                if folder.is_dir():
+                    raise InputError(
+                        f"there is no {folder / 'entry.yaml'}. Write one with two lines, such as "
+                        f"`name: {folder.resolve().name}` and `tasks: [ecg]`."
+                    )
+                if "/" in name:
                     raise InputError(f"there is no {folder / 'entry.yaml'}. Paths start at the matrix file's folder.")
                 raise InputError(unknown("entry", name, self.folders))
             entry = load_entry(folder)

@@ -43,6 +43,8 @@ def _card(model: Model, scored: ScoredRow) -> Iterator[str]:
         f"It gives a probability for each of these classes: {text(', '.join(model.classes))}. To use it, run "
         "`harness predict` with this folder. That runs the code in `entries/`, so use only a folder that you trust."
     )
+    if takes := get_task(task.kind).takes:
+        yield takes
 
     yield "## Data"
     yield "It was trained on made-up data." if row.synthetic else task.credit
@@ -55,7 +57,9 @@ def _card(model: Model, scored: ScoredRow) -> Iterator[str]:
     yield (
         f"They are from the stored predictions for {samples:,} {track.scored} samples. Each sample was predicted by "
         f"models that had not trained on it. Scores are averaged over the folds and seeds, and the intervals come from "
-        f"{RESAMPLES:,} resamples of the patients. The mean of the members, which `predict` gives, has not been scored."
+        f"{RESAMPLES:,} resamples of the patients. `harness report` gives them by class and subgroup."
+        + " The mean of the members, which `predict` gives, has not been scored."
+        * (len(model.members) > 1)
     )
     yield table(
         [

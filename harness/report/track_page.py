@@ -197,7 +197,9 @@ def _metrics_line(row: Row) -> Line:
 def _search(row: Row) -> str:
     if row.variants > 1:
         return f"{row.variants} variants, {row.budget} trials a fold"
-    return f"{row.search}, {row.budget} trials each" if row.budget else "none" if row.devices else ""
+    # Hyperband stores each stretch of a point's training as a trial.
+    unit = "points" if row.search == "hyperband" else "trials"
+    return f"{row.search}, {row.budget} {unit} each" if row.budget else "none" if row.devices else ""
 
 
 def _cost_line(row: Row) -> Line:

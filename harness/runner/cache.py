@@ -19,7 +19,7 @@ from typing import BinaryIO
 from harness.core.errors import CallFailedError, is_disk_full
 from harness.core.files import digest
 from harness.core.interface import Values
-from harness.core.units import duration
+from harness.core.units import duration, point_in_words
 from harness.data.splits import Split
 from harness.execution.executor import Executor
 from harness.execution.scheduler import Scheduler
@@ -159,6 +159,8 @@ class TrialCache:
             text = f"{trial.status} in {duration(trial.seconds)} on {origin.device}"
             if reason := origin.settings.get("fallback"):
                 text += f", with the plain engine: {reason}"
+            if study.experiment.search.method != "none":
+                text += f", at {point_in_words(trial.spec.hyperparameters)}"
         else:
             text = f"failed. {trial.error} See {self._scheduler.log_of(trial.spec.key)}."
         outcome, level = ("trained", logging.INFO) if origin else ("failed", logging.WARNING)

@@ -111,8 +111,9 @@ class Task(ABC):
     other_names: str
     # What a user is told before a download into {folder}: its size, its licence and what to cite.
     notice: str
-    # For a model's card: where the data is from, and what its labels cannot show.
+    # For a model's card: where the data is from, what a model takes, and what its labels cannot show.
     credit: str = ""
+    takes: str = ""
     limits: tuple[str, ...] = ()
     # The first value of each axis is its default.
     axes: Mapping[str, tuple[Value, ...]] = MappingProxyType({})

@@ -223,9 +223,11 @@ def test_arrays_give_arrays_and_a_long_record_the_mean_of_its_windows(run, tmp_p
     model, test = harness.load_model(run.out / "models/ecg/person"), harness.load("ecg", synthetic=True)[0].test
     stored = run.stored["person"].loc[test.ids].to_numpy()
     test.x[1, 5, 5] = np.nan
+    test.x[-1] *= 1000
     found = model.predict(test.x.astype(float), meta=test.meta)
-    np.testing.assert_allclose(np.delete(found, 1, axis=0), np.delete(stored, 1, axis=0), atol=1e-6)
-    assert np.isnan(found[1]).all() and list(model.failed) == ["row 1"]
+    np.testing.assert_allclose(np.delete(found, [1, -1], axis=0), np.delete(stored, [1, -1], axis=0), atol=1e-6)
+    assert np.isnan(found[[1, -1]]).all() and list(model.failed) == ["row 1", f"row {len(found) - 1}"]
+    assert "check the unit" in model.failed[f"row {len(found) - 1}"]
     for given, words in [(test.x, "needs its age"), (test.x[:, ::2], r"shape \(500, 12\)"), (7, "not int")]:
         with pytest.raises(harness.InputError, match=words):
             model.predict(given)

@@ -15,6 +15,7 @@ from harness.data.outside import Findings, GivenMeta, Sample
 from harness.data.reading import DataSource, SampleReader
 from harness.tasks.base import Task, Track
 from harness.tasks.ecg import overlap
+from harness.tasks.ecg.leads import spelt
 from harness.tasks.ecg.ptbxl import PtbxlReader, copies_in
 from harness.tasks.ecg.signals import LEADS, RATE_HZ, SHAPE
 from harness.tasks.ecg.statements import CODES, RECORDS, statement_labels
@@ -43,6 +44,10 @@ class EcgTask(Task):
     credit = (
         "It was trained on PTB-XL 1.0.3 (Wagner et al., doi:10.13026/kfzx-aw45, CC BY 4.0): 10-second 12-lead ECGs at "
         "100 Hz, recorded in Germany from 1989 to 1996."
+    )
+    takes = (
+        f"As an array, a record is {SHAPE[0]} time steps at {RATE_HZ} Hz × {len(LEADS)} leads, in mV, in the order "
+        f"{', '.join(map(spelt, LEADS))}. WFDB files are converted to that."
     )
     limits = (
         "The labels are from ECG reports, not from the patients' outcomes.",

@@ -88,8 +88,10 @@ def read_arrays(given: Any, ids: Sequence[str], findings: Findings, meta: GivenM
         if not np.isfinite(window).all():
             findings.damaged[name] = "it has values that are not finite"
             continue
-        fault = fault_of(window)
-        findings.note(name, *(["Flat, or not in mV, and used as it is"] if fault else flat_leads(window)))
+        if fault := fault_of(window):
+            findings.damaged[name] = fault
+            continue
+        findings.note(name, *flat_leads(window))
         yield Sample(name, [{"signals": window[None]}], _given(name, meta.get(name, {})))
 
 

@@ -38,7 +38,8 @@ ECG = Track(
     name="ecg",
     task="ecg",
     classes=CLASSES,
-    rules="The five diagnostic superclasses, at any likelihood. " + _FOLDS + _METRICS,
+    rules="The five diagnostic superclasses, at any likelihood: normal (NORM), ST/T change (STTC), conduction "
+    "disturbance (CD), myocardial infarction (MI) and hypertrophy (HYP). " + _FOLDS + _METRICS,
     ranked=True,
     metric="auc",
     scored="test",

@@ -55,7 +55,13 @@ def loaded(folder: Path, source: str) -> Iterator[ModuleType]:
     vars(module)[_IMPORTS] = imports
     sys.path[:0] = map(str, search_path(folder))
     try:
-        spec.loader.exec_module(module)
+        try:
+            spec.loader.exec_module(module)
+        except FileNotFoundError as error:
+            raise ImportError(
+                f"Importing the entry reads a missing file ({error}). The harness gives an entry its data, so put the "
+                'lines that load data or train under `if __name__ == "__main__":`.'
+            ) from error
         _check_spelling(module)
         require_known_imports(module)
         yield module
