@@ -50,6 +50,5 @@ def duration(seconds: float) -> str:
 
 def point_in_words(values: Mapping[str, object]) -> str:
     """Hyperparameters with their values, as in `filters 16, dropout 0.25`."""
-    return ", ".join(
-        f"{name} {f'{value:.3g}' if isinstance(value, float) else value}" for name, value in values.items()
-    )
+    shown = {name: f"{value:.3g}" if isinstance(value, float) else value for name, value in values.items()}
+    return ", ".join(f"{name} {value}" for name, value in shown.items())

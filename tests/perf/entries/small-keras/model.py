@@ -3,9 +3,13 @@ from keras import Input, Model, layers
 from harness import Recipe
 
 
+def prepare(samples, hp, task):
+    return samples[:, :250]
+
+
 def build(hp, task):
     filters = hp.Choice("filters", [16, 24])
-    record = features = Input(task.input_shape)
+    record = features = Input((250, task.input_shape[-1]))
     for stride in (4, 2, 2):
         features = layers.Conv1D(filters, 5, stride, use_bias=False)(features)
         features = layers.ReLU()(layers.BatchNormalization(momentum=0.9)(features))

@@ -1,3 +1,3 @@
 name: small-torch
 tasks: [ecg]
-description: A small network with a wide search space, for comparing search methods.
+description: A small network on the first 2.5 s, with a wide search space, for comparing search methods.

@@ -17,6 +17,10 @@ class Network(nn.Module):
         return self.head(self.features(records.movedim(-1, 1)).mean(dim=-1))
 
 
+def prepare(samples, hp, task):
+    return samples[:, :250]
+
+
 def build(hp, task):
     return Network(task.input_shape[-1], hp.Choice("filters", [16, 24]), hp.Float("dropout", 0, 0.5), len(task.classes))
 
