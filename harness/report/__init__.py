@@ -1,6 +1,7 @@
 """Writes the leaderboard from results alone: pages, figures, JSON and a CSV of all trials."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from harness.bundle import Result
 from harness.core.entries import Source
-from harness.core.errors import InputError
+from harness.core.errors import InputError, some
 from harness.core.files import locked
 from harness.core.generated import GeneratedFiles
 from harness.records.store import write_record
@@ -43,6 +44,8 @@ from harness.scoring.unfinished import Unfinished
 from harness.scoring.validity import check_results
 from harness.submissions.verifications import read_verifications
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Published(Leaderboard):
@@ -71,6 +74,8 @@ def write_leaderboard(
     unfinished = not_finished(unfinished, partials)
     board, scored_rows = make_leaderboard(scored, read_verifications(folder), for_claims(partials, sources))
     tracks = tracks_of(scored)
+    if renamed := sorted({found.track.name for found in scored if found.track.name != found.result.experiment.track}):
+        log.warning("Results on different data share a name, so each version is a track of its own: %s.", some(renamed))
     of_claims = {track.name: list(claim_figures(track, board.claims_on(track.name))) for track in tracks}
     pages = {"README.md": front_page(board, unfinished), "claims.md": claims_page(board, of_claims)}
     pages["context.md"] = context_page()

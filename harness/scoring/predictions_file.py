@@ -110,7 +110,7 @@ def read_predictions(track: Track, given: Path | pd.DataFrame) -> list[dict[str,
 
 def _record_numbers(track: Track) -> set[str]:
     """Records are numbered, and a track leaves out those that have no label by its rules."""
-    ids = [] if track.version else get_task(track.task).read_sample_table(track.folds_folder).index
+    ids = list[str]() if track.version else get_task(track.task).read_sample_table(track.folds_folder).index
     return set(map(str, range(1, 1 + max((int(name) for name in ids if name.isdecimal()), default=0))))
 
 

@@ -60,5 +60,6 @@ def outside_result(track: Track, predictions: dict[str, Array], card: EntryCard,
         for name, values in predictions.items()
     ]
     truth = {name: split.held_out for name, split in splits.items()}
-    about = card.model_dump(include={"credit", "description"}) | {"dataset": dataset_of(track)}
+    about = card.model_dump(include={"credit", "description"})
+    about["dataset"] = dataset_of(track)
     return with_scores(Result(experiment=experiment, data=data, truth=truth, search=[], evaluation=trials, **about))

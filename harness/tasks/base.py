@@ -120,8 +120,9 @@ class Task(ABC):
     fingerprint: str
     # Of parts of it that stored trials, results, models and packs name. The whole data set stands in for each.
     part_fingerprints: tuple[str, ...] = ()
-    # The file, beside the folds, that has a line for each sample's id. Subgroups and the next two need it.
+    # The file that has a line for each sample's id, and its folder. Subgroups and the next two need it.
     sample_table: str = ""
+    sample_table_folder: Path = FOLDS
     # Its columns that an entry may declare under `uses`.
     usable: tuple[str, ...] = ()
     # What an entry may declare under `targets`, each with the names of the 0/1 labels that it adds.
@@ -235,11 +236,12 @@ class Task(ABC):
         """What `sample_table` holds, for the files that `synthesize` wrote and the catalogue that it returned."""
         return catalogue
 
-    def read_sample_table(self, folder: Path = FOLDS) -> pd.DataFrame:
-        """That of the real data, or else of the synthetic data whose folds are in `folder`. It needs no data."""
+    def read_sample_table(self, folder: Path | None = None) -> pd.DataFrame:
+        """That of the synthetic data whose folds are in `folder`, or else of the real data. It needs no data."""
         if not self.sample_table:
             return pd.DataFrame()
-        return pd.read_csv(folder / self.sample_table, dtype={"id": str, "patient": str}, index_col="id")
+        home = folder if folder and (folder / self.sample_table).exists() else self.sample_table_folder
+        return pd.read_csv(home / self.sample_table, dtype={"id": str, "patient": str}, index_col="id")
 
     def meta_for_entry(self, table: pd.DataFrame) -> pd.DataFrame:
         """The `usable` columns as in training, whichever files they were read from."""

@@ -15,7 +15,7 @@ from harness.core.errors import InputError
 from harness.core.files import cache_folder, cache_get, cache_put, digest, visible_files, write_atomically
 from harness.data.prepared import Prepared, draft_folder, fingerprint_with_folds, text_or_empty, write_blocks
 from harness.data.reading import DataSource, SampleReader
-from harness.tasks.base import FOLDS, Task
+from harness.tasks.base import Task
 from harness.tasks.own.task import OwnTask
 from harness.tasks.registry import all_tracks
 
@@ -129,7 +129,7 @@ def prepare_synthetic(task: Task) -> tuple[Prepared, Path]:
 
 def sample_table_of(task: Task, fingerprint: str) -> pd.DataFrame:
     """That of the synthetic data if it has this fingerprint, or else the committed one."""
-    return task.read_sample_table(_synthetic_home(task) / "folds" if is_cached_synthetic(task, fingerprint) else FOLDS)
+    return task.read_sample_table(_synthetic_home(task) / "folds" if is_cached_synthetic(task, fingerprint) else None)
 
 
 def is_cached_synthetic(task: Task, fingerprint: str) -> bool:

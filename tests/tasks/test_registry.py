@@ -74,6 +74,15 @@ def test_other_class_names_for_the_same_labels_make_other_trials():
     assert renamed[0].search.digest != ecg.search_folds(folds)[0].search.digest
 
 
+def test_a_package_s_track_is_scored_and_reported(package, noisy, command):
+    predictions = noisy(2)(get_track("cytology").folds()[["malignant"]])
+    with pytest.raises(InputError, match=r"unknown ids \(x\)"):
+        harness.score("cytology", predictions.rename({"0": "x"}))
+    found = harness.score("cytology", predictions, bundle="bundle", name="mine")
+    report = command("report", "cytology/mine", "--in", "bundle")
+    assert report["classes"]["malignant"]["auc"] == pytest.approx(found.metrics["auc"]) and not report["subgroups"]
+
+
 @pytest.mark.parametrize(
     ("code", "cause"),
     [

@@ -137,7 +137,9 @@ def _drawn(labels: Labels, table: pd.DataFrame, count: int | None, kept: KeptFol
     settled |= dict(zip(table["patient"][old.index], old, strict=True))
     if new := table.index.difference(old.index).tolist():
         settled = draw(table, labels.classes, most or count or _fitting_count(labels), settled)
-        kept.rows |= {name: (patient, settled[patient]) for name, patient in table["patient"][new].items()}
+        kept.rows |= {
+            name: (patient, settled[patient]) for name, patient in zip(new, table["patient"][new], strict=True)
+        }
         kept.added += new
     return table["patient"].map(settled)
 

@@ -10,7 +10,7 @@ from harness.core.errors import InputError
 from harness.core.interface import Array, Inputs, Values
 from harness.data.prepared import Prepared
 from harness.records.dataset import Dataset
-from harness.tasks.base import FOLDS, Task
+from harness.tasks.base import Task
 from harness.tasks.registry import get_task
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class OwnTask(Task):
     def prepared(self, fingerprint: str) -> Prepared:
         return Prepared(self.kind, fingerprint, self.cache)
 
-    def read_sample_table(self, folder: Path = FOLDS) -> pd.DataFrame:
+    def read_sample_table(self, folder: Path | None = None) -> pd.DataFrame:
         return self._table.copy()
 
     def metadata(self, ids: "pd.Index[str]", arrays: Mapping[str, Array], sources: Sequence[Path]) -> pd.DataFrame:

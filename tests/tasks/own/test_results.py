@@ -87,6 +87,9 @@ def test_other_data_under_one_name_is_ranked_apart(ward, scored, forget, command
         assert rows.loc[f"ward-{version}/{name}", ["rank", "value"]].tolist() == [1, value]
     refused = command("compare", *rows.index, "--in", "bundle", code=2)["error"]
     assert first[1] in refused and second[1] in refused
+    assert f"ward-{first[1]}" in command("leaderboard", "bundle", "--out", "both")["stderr"]
+    assert "Macro F1" in (tmp_path / f"both/ward-{first[1]}.md").read_text()
+    assert "Specificity" in (tmp_path / f"both/ward-{second[1]}.md").read_text()
     checked = command("verify", "bundle", "--data", folder, code=1)["results"]
     assert [report["status"] for report in checked] == [None, "re-scored"]
 
