@@ -16,10 +16,9 @@ from harness.data.outside import Findings, Sample
 from harness.experiments.data import TrackData, open_track
 from harness.prediction.ensemble import Answer, Ensemble
 from harness.prediction.files import meta_by_id
-from harness.records.experiment import Experiment, Origin
+from harness.records.experiment import Experiment, Limits, Origin, Search
 from harness.records.trial import Probabilities, Trial
 from harness.scoring.results import with_scores
-from harness.submissions.outside import plain_experiment
 from harness.tasks import dataset_of, get_task
 from harness.tasks.base import Track
 from harness.tasks.preparation import sample_table_of
@@ -92,12 +91,16 @@ class Evaluator:
             classes=track.classes,
             every_sample=self._every_sample,
         )
-        return plain_experiment(
-            track,
-            model.entry,
-            specs[0].entry_source,
+        return Experiment(
             id="/".join(parts + ["test-part"] * (self._has_choice and self.test_part)),
+            track=track.name,
+            dataset=track.version,
+            entry=model.entry,
+            entry_source=specs[0].entry_source,
             axes=self.ensemble.axes,
+            search=Search(),
+            hyperparameters={},
+            limits=Limits(),
             synthetic=self.synthetic,
             seed=seed,
             origin=origin,

@@ -44,15 +44,17 @@ class EcgTask(Task):
         "It was trained on PTB-XL 1.0.3 (Wagner et al., doi:10.13026/kfzx-aw45, CC BY 4.0): 10-second 12-lead ECGs at "
         "100 Hz, recorded in Germany from 1989 to 1996."
     )
-    limits = (
+    limits: tuple[str, ...] = (
         "The labels are from ECG reports, not from the patients' outcomes.",
         "It sees only frequencies below 50 Hz, and nearly all its training records are of adults at rest.",
     )
     fingerprint = "f60323a2d19baf65a195e5e369ec4e00"
-    part_fingerprints = (DIAGNOSED_FINGERPRINT,)
+    part_fingerprints: tuple[str, ...] = (DIAGNOSED_FINGERPRINT,)
     sample_table = RECORDS
     usable = ("age", "sex")
-    targets = MappingProxyType({"statements": tuple(f"statement:{code}" for code in CODES)})
+    targets: Mapping[str, tuple[str, ...]] = MappingProxyType(
+        {"statements": tuple(f"statement:{code}" for code in CODES)}
+    )
     record_suffixes = (".hea", ".dat", ".mat")
     records_are = "WFDB records, each a .hea header with its .dat or .mat file,"
     record_columns = ("age", "sex", "device")
