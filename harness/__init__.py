@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from harness.core.errors import InputError
     from harness.core.interface import Array, Nodule, Plateau, Recipe, TaskInfo
 
-__version__ = "0.7.0"
+__version__ = "0.8.0"
 __all__ = [
     "Array",
     "Fold",
