@@ -49,15 +49,17 @@ class EcgTask(Task):
         f"As an array, a record is {SHAPE[0]} time steps at {RATE_HZ} Hz × {len(LEADS)} leads, in mV, in the order "
         f"{', '.join(map(spelt, LEADS))}. WFDB files are converted to that."
     )
-    limits = (
+    limits: tuple[str, ...] = (
         "The labels are from ECG reports, not from the patients' outcomes.",
         "It sees only frequencies below 50 Hz, and nearly all its training records are of adults at rest.",
     )
     fingerprint = "f60323a2d19baf65a195e5e369ec4e00"
-    part_fingerprints = (DIAGNOSED_FINGERPRINT,)
+    part_fingerprints: tuple[str, ...] = (DIAGNOSED_FINGERPRINT,)
     sample_table = RECORDS
     usable = ("age", "sex")
-    targets = MappingProxyType({"statements": tuple(f"statement:{code}" for code in CODES)})
+    targets: Mapping[str, tuple[str, ...]] = MappingProxyType(
+        {"statements": tuple(f"statement:{code}" for code in CODES)}
+    )
     record_suffixes = (".hea", ".dat", ".mat")
     records_are = "WFDB records, each a .hea header with its .dat or .mat file,"
     record_columns = ("age", "sex", "device")
