@@ -123,7 +123,7 @@ def compare(first: str, second: str, within: PathLike | Sequence[PathLike] = "le
         >>> list(found.classes)
         ['NORM', 'STTC', 'CD', 'MI', 'HYP']
     """
-    places = list(within) if isinstance(within, list | tuple) else [within]
+    places = list(within) if isinstance(within, Sequence) and not isinstance(within, str) else [within]
     if len(places) not in (1, 2):
         raise InputError("Give --in once, or twice: the first row's folder and then the second's.")
     given = find_row(first, places[0]), find_row(second, places[-1])

@@ -105,7 +105,7 @@ def get_metric(key: str, classes: int) -> Metric:
 
 def varied_classes(labels: Array) -> Array:
     """Which classes have both positives and negatives, and so an AUC."""
-    return labels.any(axis=0) & ~labels.all(axis=0)
+    return np.asarray(labels.any(axis=0) & ~labels.all(axis=0))
 
 
 def divide_or_draw(numerators: Array, denominators: Array, value: float, support: int, seed: int = 0) -> Array:

@@ -62,7 +62,7 @@ def _predictions(scored: ScoredResult) -> pd.DataFrame:
 
 def as_csv(table: pd.DataFrame) -> str:
     """Numbers keep every digit. Lists and dicts become JSON."""
-    cells = {name: table[name].map(_cell) for name in table.select_dtypes(exclude="number")}
+    cells = {str(name): table[name].map(_cell) for name in table.select_dtypes(exclude="number")}
     return table.assign(**cells).rename(columns=as_cell).to_csv(index=False, lineterminator="\n")
 
 
@@ -111,14 +111,14 @@ def _latex_line(row: Row) -> dict[str, str]:
 
 def _note(row: Row) -> str:
     """What a reader of its score must know, and who made it."""
-    facts = {
+    facts: dict[str, list[str]] = {
         "Not comparable": row.caveats,
-        "Failed": [row.error],
+        "Failed": [row.error or ""],
         "Uses": row.uses,
         "Also trained on": row.targets,
         "Pretrained on": row.pretrained_on,
         "Pretraining data that includes the test set": row.test_set_in,
         "Credit": [row.credit],
     }
-    stated = [f"{name}: {', '.join(map(str, values)).rstrip('.')}." for name, values in facts.items() if any(values)]
+    stated = [f"{name}: {', '.join(values).rstrip('.')}." for name, values in facts.items() if any(values)]
     return " ".join(shorten(part, _LONGEST_NOTE) for part in (row.description, *stated)).strip()

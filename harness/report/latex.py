@@ -44,7 +44,7 @@ def _character(character: str) -> str:
     """One that LaTeX's standard fonts lack is given by its number."""
     if character in _SYMBOLS or " " <= character <= "~":
         return _SYMBOLS.get(character, character)
-    base, *marks = unicodedata.normalize("NFD", character)
+    base, *marks = list(unicodedata.normalize("NFD", character))
     if len(marks) == 1 and base.isascii() and base.isalpha() and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
     return f"{{[}}U+{ord(character):04X}{{]}}"

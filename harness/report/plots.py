@@ -63,9 +63,9 @@ def mlcm(figure: Figure, track: Track, scored: ScoredRow) -> None:
     counts = np.sum([confusion_matrix(labels, values > THRESHOLD) for _, labels, values in folds], axis=0)
     names = [*track.classes, "none"]
     if len(track.classes) > MOST_MLCM_CLASSES:
-        positives = sum(labels.sum(axis=0) for _, labels, _ in folds)
+        positives = np.concatenate([labels for _, labels, _ in folds]).sum(axis=0)
         kept = np.sort(np.argsort(-positives, kind="stable")[: MOST_MLCM_CLASSES - 1])
-        groups = [*kept[:, None], np.setdiff1d(range(len(positives)), kept), [len(positives)]]
+        groups = [*kept[:, None], np.setdiff1d(np.arange(len(positives)), kept), np.array([len(positives)])]
         counts = np.array([[counts[np.ix_(rows, columns)].sum() for columns in groups] for rows in groups])
         names = [*(names[column] for column in kept), "others", "none"]
     figure.subplots_adjust(left=0.12, right=0.7)
