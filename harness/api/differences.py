@@ -8,7 +8,7 @@ import numpy as np
 from tabulate import tabulate
 
 from harness.api.calls import PathLike, user_call
-from harness.api.rows import find_row
+from harness.api.rows import find_row, place_of_results
 from harness.core.errors import InputError, some
 from harness.metrics.bootstrap import ALPHA, Interval, holm
 from harness.metrics.scores import metric_name, track_metric
@@ -126,7 +126,8 @@ def compare(first: str, second: str, within: PathLike | Sequence[PathLike] = "le
     places = list(within) if isinstance(within, Sequence) and not isinstance(within, str) else [within]
     if len(places) not in (1, 2):
         raise InputError("Give --in once, or twice: the first row's folder and then the second's.")
-    given = find_row(first, places[0]), find_row(second, places[-1])
+    folders = list(map(place_of_results, places))
+    given = find_row(first, folders[0]), find_row(second, folders[-1])
     rows = _on_shared_classes(*given)
     _require_paired(*rows)
     track = rows[0].seeds[0].track

@@ -16,8 +16,8 @@ _DELIMITERS = ",;\t| "
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # What else people call a column. It counts only where no column has the name itself.
 _OTHER_NAMES = {
-    "id": r"(ecg|record|nodule)[ _-]?id|record",
-    "patient": r"(patient|subject)[ _-]?(id|no\.?|number)?",
+    "id": r"(ecg|record|nodule)[ _-]?(id|no\.?|number)|record",
+    "patient": r"(patient|subject)[ _-]?(id|no\.?|number)?|mrn",
     "fold": r"strat_fold|split",
     "sex": r"gender",
 }

@@ -56,8 +56,10 @@ class Evaluator:
                 f"them all. {some(causes, most=3, separator='; ')}."
             )
         seeds = np.array([member.spec.seed for member in model.members])
+        own = sum(any(answer.seen_in) for answer in answers.values()) if model.track != track.name else 0
         return [
-            self._result(seed, _held_out_means(answers, seeds == seed, track)) for seed in dict.fromkeys(seeds.tolist())
+            self._result(self._experiment(seed, own), _held_out_means(answers, seeds == seed, track))
+            for seed in dict.fromkeys(seeds.tolist())
         ]
 
     @cached_property
@@ -81,7 +83,7 @@ class Evaluator:
                         sample, meta=known, benchmark_id=None if self.synthetic else task.benchmark_id(sample.id)
                     )
 
-    def _experiment(self, seed: int) -> Experiment:
+    def _experiment(self, seed: int, own_samples: int) -> Experiment:
         model, track = self.ensemble.model, self.track
         specs = [member.spec for member in model.members if member.spec.seed == seed]
         parts = [track.name, model.entry, f"from-{model.track}", *model.id.split("/")[2:]]
@@ -90,6 +92,7 @@ class Evaluator:
             folds=[spec.split for spec in specs],
             classes=track.classes,
             every_sample=self._every_sample,
+            own_samples=own_samples,
         )
         return Experiment(
             id="/".join(parts + ["test-part"] * (self._has_choice and self.test_part)),
@@ -106,9 +109,9 @@ class Evaluator:
             origin=origin,
         )
 
-    def _result(self, seed: int, means: Mapping[str, Array]) -> Result:
+    def _result(self, experiment: Experiment, means: Mapping[str, Array]) -> Result:
         model, track, data = self.ensemble.model, self.track, self._data.fingerprint
-        experiment, entry = self._experiment(seed), load_entry(self.ensemble.code)
+        seed, entry = experiment.seed, load_entry(self.ensemble.code)
         splits, columns = [fold.search for fold in self._data.search_folds], [*map(model.classes.index, track.classes)]
         trials = [
             Trial(

@@ -44,8 +44,8 @@ def require_writable(out: Path, inputs: Sequence[Path], model_folder: Path) -> N
         if not out.is_file():
             raise InputError(f"{out} is no ordinary file. Give --out a name such as predictions.csv.")
         is_read = any(map(out.samefile, filter(Path.exists, inputs)))
-        with out.open("rb") as file:
-            is_replaceable = file.read(3) in (b"", b"id,")
+        with out.open(encoding="utf-8-sig", errors="replace") as file:
+            is_replaceable = file.read(3) in ("", "id,")
         if is_read or not is_replaceable or out.resolve().parent.parent == model_folder:
             raise InputError(f"{out} exists, and holds no earlier predictions. Give another --out, or delete it.")
     out.parent.mkdir(parents=True, exist_ok=True)

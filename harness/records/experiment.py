@@ -71,6 +71,8 @@ class Origin(Record):
     classes: tuple[str, ...]
     # Whether it is also scored on the samples that train and validate the track's own models.
     every_sample: bool
+    # How many of the scored samples of another track are also in the data that some of its members learnt from.
+    own_samples: int = 0
 
 
 class Experiment(Identified):

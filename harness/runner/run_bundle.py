@@ -85,7 +85,8 @@ class RunBundle:
 
         `not_run` has the stems of its experiments that this run has not written.
         """
-        rewritten = {result.file_name.rsplit("_", 2)[0] for result in self._written.values()}
+        # On a user's data set, a corrected label replaces a result too, which they should hear of.
+        rewritten = {result.file_name.rsplit("_", 2)[0] for result in self._written.values() if not result.dataset}
         with publishing(self.out):
             # A run of another matrix may have removed some, and one that is still going must see that they are in use.
             for name, result in list(self._written.items()):
@@ -99,7 +100,8 @@ class RunBundle:
                 if unused and not path.name.startswith(tuple(not_run)):
                     if path.name.rsplit("_", 2)[0] not in rewritten:
                         log.info(
-                            "%s leaves the leaderboard: this matrix lacks it, or its entry has changed.", path.name
+                            "%s leaves the leaderboard: this matrix lacks it, or its entry or data has changed.",
+                            path.name,
                         )
                     path.unlink()
             self._generated.compact()

@@ -65,10 +65,10 @@ def check_candidates(candidates: Sequence[Candidate]) -> list[list[Caveat]]:
     found = [list(run_caveats(candidate.experiment, candidate.data)) for candidate in candidates]
     for candidate, caveats in zip(candidates, found, strict=True):
         if origin := candidate.experiment.origin:
-            caveats += [
-                *(Caveat(f"model's run: {note}") for note in origin.caveats),
-                *undeclared_weights(candidate.facts),
-            ]
+            caveats += [Caveat(f"model's run: {note}") for note in origin.caveats]
+            if origin.own_samples:
+                caveats.append(Caveat(f"no outside test: {origin.own_samples:,} samples are from the model's own data"))
+            caveats += undeclared_weights(candidate.facts)
         elif track_of(candidate.experiment).ranked:
             caveats += [*_over_budget(trials[candidate.budget_key].values()), *undeclared_weights(candidate.facts)]
     return found

@@ -115,6 +115,7 @@ def test_a_model_of_a_track_gives_its_own_score_there_and_predicts_copies_out_of
         found = harness.evaluate(model, f"./{name}")
         assert found.value == found.home == pytest.approx(own.rows().set_index("id").loc[f"{name}/trees", "value"])
     found = harness.evaluate(NORTH, "ecg-chapman", synthetic=True)
+    assert f"no outside test: {found.samples} samples are from the model's own data" in found.caveats
     stored = own.predictions("north/trees").sort_values("id", key=lambda ids: ids.str[5:].astype(int))
     evaluated = harness.results("own").predictions(found.id)
     np.testing.assert_allclose(evaluated[found.classes], stored[found.classes], atol=1e-6)

@@ -46,7 +46,7 @@ def open_folder(folder: Path) -> Track:
         folds = folds_of(labels, about.folds, kept)
         prepared, known = records.prepare(labels.table.index.tolist(), labels.meta)
         kept.write()
-    if kept.added and not labels.has_patients:
+    if not labels.has_patients:
         log.warning("%s has no column `patient`, so each record counts as another patient.", path)
     dataset = Dataset(
         kind=task.kind,

@@ -33,7 +33,12 @@ class Labels:
 def read_labels(path: Path, classes: Sequence[str], described: Sequence[str], records: Records) -> Labels:
     """`described` are the further columns that the task understands. All faults are raised together."""
     described = [name for name in described if name not in map(str.lower, classes)]
-    found = read_table(path, ["id", *classes], ["patient", "fold", *described])
+    try:
+        found = read_table(path, ["id", *classes], ["patient", "fold", *described])
+    except InputError as error:
+        if classes[1:] or "," not in classes[0]:
+            raise
+        raise InputError(f"{error} For several classes, write `classes: [{classes[0]}]`, with brackets.") from error
     if not found.rows:
         raise InputError(f"{path} has no rows below its header. Add one for each record.")
     # By "line 2", or "row 2" in a workbook.

@@ -97,10 +97,13 @@ def _splits(folds: pd.DataFrame, classes: tuple[str, ...]) -> list[SearchFold]:
 
 def _rules(dataset: Dataset, version: str) -> str:
     folds, patients = set(dataset.folds), len(set(dataset.samples.patients))
+    is_grouped = dataset.samples.patients != dataset.samples.ids
     if folds <= set(PARTS):
         use = f"Its labels file sets {dataset.folds.count(TEST):,} of them apart for the test."
     else:
-        use = f"Each of {len(folds)} patient-grouped folds is tested once, while the next one tunes and stops training."
-    return (
-        f"A private data set of {len(dataset.folds):,} samples from {patients:,} patients, version {version[:8]}. {use}"
-    )
+        kind = "patient-grouped folds" if is_grouped else "folds"
+        use = f"Each of {len(folds)} {kind} is tested once, while the next one tunes and stops training."
+    size = f"A private data set of {len(dataset.folds):,} samples"
+    if is_grouped:
+        return f"{size} from {patients:,} patients, version {version[:8]}. {use}"
+    return f"{size}, version {version[:8]}. {use} It names no patients, so scores are too high if samples share one."
