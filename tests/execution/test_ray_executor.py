@@ -18,6 +18,7 @@ from harness.core.files import write_atomically
 from harness.data.weights import cached_weights, kept_weights
 from harness.execution.ray_node import Node
 from harness.execution.workers import EvictedError, LostError
+from harness.tasks import get_task
 from harness.training.job import Job
 
 pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs the extra [ray]")
@@ -114,7 +115,8 @@ def test_a_node_gets_an_entrys_declarations_and_weights(private_ray, entry, empt
             return method != "wants" and getattr(node, method)(*arguments)
 
     monkeypatch.setattr(_Link, "do", on_node)
-    job = Job(SimpleNamespace(task="ecg", data="0", entry_source=source.hash), folder, None, (), None, None, [], ())
+    spec = SimpleNamespace(task="ecg", data="0", entry_source=source.hash)
+    job = Job(spec, folder, get_task("ecg"), (), None, None, [], ())
     for _ in range(2):
         sent = _Link(None, "head").on_node(job).entry_folder
     assert sent != folder and Source.of(sent).hash == source.hash

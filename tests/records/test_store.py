@@ -54,7 +54,8 @@ def test_a_new_field_renames_nothing_until_it_is_used(trial, make_result, noisy)
 def test_released_results_keep_their_names_and_seals():
     folder = BENCHMARKS.parent / "leaderboard"
     results = results_in(folder / "results")
-    assert [result.file_name for result in results.values()] == list(results)
+    # A repeat's name goes on with its seal.
+    assert all(name.startswith(result.file_name.removesuffix(".json")) for name, result in results.items())
     assert read_verifications(folder).keys() <= {result.seal for result in results.values()}
 
 

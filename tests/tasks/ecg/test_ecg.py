@@ -7,7 +7,7 @@ import pytest
 import wfdb
 
 from harness.core.errors import InputError
-from harness.tasks import all_tracks, get_task
+from harness.tasks import all_tracks, get_task, get_track
 from harness.tasks.ecg.records import read_with_wfdb
 from harness.tasks.ecg.signals import LEADS, read_standard
 from harness.tasks.ecg.tables import DATABASE, STATEMENTS, read_tables
@@ -186,6 +186,7 @@ def test_the_two_label_rules(write, tmp_path):
         5,4.0,"{'SR': 100.0}",1,d
         """,
     )
-    paper, ranked = (track.draw_folds(read_tables(tmp_path))[["NORM", "MI", "HYP"]] for track in all_tracks(ECG.name))
+    tracks = map(get_track, ("ecg-paper", "ecg"))
+    paper, ranked = (track.draw_folds(read_tables(tmp_path))[["NORM", "MI", "HYP"]] for track in tracks)
     assert paper.T.to_dict("list") == {"1": [1, 0, 1], "2": [0, 1, 0]}
     assert ranked.T.to_dict("list") == {"1": [1, 0, 1], "2": [0, 1, 1], "4": [0, 1, 0]}
