@@ -12,8 +12,8 @@ from harness.core.errors import some
 from harness.metrics.bootstrap import RESAMPLES, Interval
 from harness.metrics.registry import THRESHOLD
 from harness.report.markdown import Line, bullets, number, page, span, table, text
+from harness.report.pages.track_page import ABOUT_DIAGNOSES, DIAGNOSES, heading, on_diagnoses, remarks, rules
 from harness.report.rows import Row, ScoredRow
-from harness.report.track_page import ABOUT_DIAGNOSES, DIAGNOSES, heading, on_diagnoses, remarks, rules
 from harness.tasks.base import Track
 
 PAGE = "report.md"

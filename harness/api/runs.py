@@ -130,7 +130,7 @@ def run(
     from harness.replication import claims
     from harness.report import write_leaderboard
     from harness.report.folder import CHANGES_PAGE, require_run_folder, results_of_run
-    from harness.report.model_card import write_cards
+    from harness.report.pages.model_card import write_cards
     from harness.report.partials import partials_of_run
     from harness.runner.run import run as run_matrix
     from harness.runner.run_bundle import publishing

@@ -14,9 +14,6 @@ from harness.core.files import locked
 from harness.core.generated import GeneratedFiles
 from harness.records.store import write_record
 from harness.report.changes import Comparison, Reference
-from harness.report.changes_page import changes_page
-from harness.report.claims_page import claims_page, context_page
-from harness.report.figures import FigureSpec, claim_figures, track_figures
 from harness.report.folder import (
     CHANGES_PAGE,
     arriving,
@@ -27,14 +24,17 @@ from harness.report.folder import (
     results_in,
     write_order,
 )
-from harness.report.front_page import front_page
-from harness.report.halving import halving_section
 from harness.report.leaderboard import Leaderboard, make_leaderboard, trials_csv
 from harness.report.markdown import page
+from harness.report.pages.changes_page import changes_page
+from harness.report.pages.claims_page import claims_page, context_page
+from harness.report.pages.figures import FigureSpec, claim_figures, track_figures
+from harness.report.pages.front_page import front_page
+from harness.report.pages.halving import halving_section
+from harness.report.pages.track_page import opening, track_page
+from harness.report.pages.transfers_page import transfers_section
 from harness.report.partials import keep_partials, not_finished, partials_in
 from harness.report.privacy import keeping_own_data_private
-from harness.report.track_page import opening, track_page
-from harness.report.transfers_page import transfers_section
 from harness.scoring.merging import is_copy, merge
 from harness.scoring.partial import PartialResult, completed, for_claims, partial_files, still_needed, without_result
 from harness.scoring.repeats import Repeat

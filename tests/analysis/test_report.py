@@ -96,7 +96,7 @@ def test_a_patient_with_a_diagnosis_is_scored_by_their_highest_prediction(entry,
 
 
 def test_the_leaderboard_shows_diagnoses_beside_the_score(make_result, noisy, tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.report.figures.FigureSpec.svg", lambda _: "")
+    monkeypatch.setattr("harness.report.pages.figures.FigureSpec.svg", lambda _: "")
     result = make_result("lung", "area", noisy(1))
     (row,) = write_leaderboard({result.file_name: result}, tmp_path, {}).rows
     shown = "{:.3f} ({:.3f} to {:.3f}), 75 patients".format(row.diagnoses.auc, *row.diagnoses.interval)

@@ -11,8 +11,8 @@ from harness.core.entries import Source, SourceFacts
 from harness.core.files import BENCHMARKS
 from harness.report import publish
 from harness.report.changes import Reference
-from harness.report.figures import FigureSpec
 from harness.report.leaderboard import make_leaderboard
+from harness.report.pages.figures import FigureSpec
 from harness.scoring.merging import merge
 from harness.scoring.validity import check_results
 

@@ -16,9 +16,9 @@ from harness.core.errors import InputError
 from harness.core.generated import GeneratedFiles
 from harness.records.store import Store, write_record
 from harness.report import publish, write_leaderboard
-from harness.report.figures import FigureSpec
 from harness.report.folder import PLOTS, replace_pages, require_publishable, require_run_folder, results_of_run
 from harness.report.markdown import GENERATED
+from harness.report.pages.figures import FigureSpec
 from harness.runner.run_bundle import RunBundle
 from harness.submissions.outside import add_to_bundle
 from harness.submissions.scaffold import new_entry
@@ -104,7 +104,7 @@ def test_an_edit_is_found_before_any_work_and_may_be_undone(add, area, prior, tm
 
 
 def test_the_early_check_knows_every_plot():
-    plots = re.findall(r"def ([a-z]\w*)\(\s*figure", (ROOT / "harness/report/plots.py").read_text())
+    plots = re.findall(r"def ([a-z]\w*)\(\s*figure", (ROOT / "harness/report/pages/plots.py").read_text())
     assert set(PLOTS) == set(plots)
 
 

@@ -17,7 +17,7 @@ from harness.core.errors import InputError
 from harness.experiments.published import published_rows
 from harness.records.experiment import Limits
 from harness.report import write_leaderboard
-from harness.report.plots import roc_points
+from harness.report.pages.plots import roc_points
 
 COMMITTED = Path(__file__).parents[2] / "leaderboard"
 

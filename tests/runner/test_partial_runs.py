@@ -13,7 +13,7 @@ from harness.execution.devices import Device
 from harness.experiments.data import reference_opener
 from harness.records.store import read_record, write_record
 from harness.records.trial import Probabilities, Provenance, Trial
-from harness.report.figures import FigureSpec
+from harness.report.pages.figures import FigureSpec
 from harness.scoring.partial import PartialResult
 
 ORIGIN = Provenance(engine="fast", backend="jax", precision="float32", device="none", settings={}, versions={})

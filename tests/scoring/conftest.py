@@ -4,7 +4,7 @@ import pytest
 
 from harness.bundle import write_result
 from harness.report import publish
-from harness.report.figures import FigureSpec
+from harness.report.pages.figures import FigureSpec
 from harness.scoring.results import current_sources
 
 

@@ -31,7 +31,7 @@ def build(hp, task):
 
 @pytest.fixture(autouse=True)
 def no_figures(monkeypatch):
-    monkeypatch.setattr("harness.report.figures.FigureSpec.svg", lambda figure: "")
+    monkeypatch.setattr("harness.report.pages.figures.FigureSpec.svg", lambda figure: "")
 
 
 @pytest.fixture

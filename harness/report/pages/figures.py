@@ -41,7 +41,7 @@ class FigureSpec:
         from matplotlib import style
         from matplotlib.figure import Figure
 
-        from harness.report import plots
+        from harness.report.pages import plots
 
         with style.context(["default", _STYLE]):
             figure, out = Figure((7, 3.8)), io.StringIO()

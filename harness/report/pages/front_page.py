@@ -5,11 +5,10 @@ from itertools import groupby
 
 from harness.metrics.scores import metric_name
 from harness.replication.benchmark import is_of_benchmark
-from harness.report.claims_page import benchmark_line, claim_line, tally, verdict
 from harness.report.leaderboard import Leaderboard
 from harness.report.markdown import Line, bullets, number, point, span, table, text
-from harness.report.rows import DIVISIONS, Row
-from harness.report.track_page import (
+from harness.report.pages.claims_page import benchmark_line, claim_line, tally, verdict
+from harness.report.pages.track_page import (
     DIAGNOSES,
     diagnoses_note,
     heading,
@@ -20,7 +19,8 @@ from harness.report.track_page import (
     row_tables,
     rules,
 )
-from harness.report.transfers_page import transfers_section
+from harness.report.pages.transfers_page import transfers_section
+from harness.report.rows import DIVISIONS, Row
 from harness.scoring.unfinished import Unfinished
 from harness.tasks import get_track
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from harness.report.changes import Change, Comparison
 from harness.report.markdown import Line, number, span, table, text
-from harness.report.track_page import repeats_section
+from harness.report.pages.track_page import repeats_section
 
 
 def changes_page(comparison: Comparison) -> Iterator[str]:

@@ -10,8 +10,8 @@ from harness.metrics.scores import metric_name
 from harness.records.model import CARD, RECORD, Model, trial_name
 from harness.records.store import read_record
 from harness.report.markdown import bullets, number, page, point, span, table, text
+from harness.report.pages.track_page import declared
 from harness.report.rows import ScoredRow, scored_rows
-from harness.report.track_page import declared
 from harness.scoring.validity import check_results
 from harness.tasks import get_task
 

@@ -8,8 +8,8 @@ from harness.core.units import duration
 from harness.metrics.bootstrap import RESAMPLES
 from harness.metrics.scores import metric_name, track_metric
 from harness.records.trial import FULL_PRECISION
-from harness.report.figures import FigureSpec
 from harness.report.markdown import Line, bullets, number, point, span, table, text
+from harness.report.pages.figures import FigureSpec
 from harness.report.rows import Row, Variant
 from harness.scoring.diagnoses import DiagnosisScore
 from harness.scoring.repeats import Repeat

@@ -10,9 +10,9 @@ from harness.metrics.scores import metric_name
 from harness.replication.benchmark import benchmark, is_of_benchmark
 from harness.replication.claims import JUDGED, Claim, signed_differences
 from harness.replication.matching import Reproduction, Topology
-from harness.report.figures import FigureSpec
 from harness.report.leaderboard import Leaderboard
 from harness.report.markdown import Line, bullets, number, point, span, table
+from harness.report.pages.figures import FigureSpec
 from harness.tasks import all_tasks, get_track
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from harness.metrics.registry import get_metric
 from harness.report.markdown import Line, number, span, table, text
+from harness.report.pages.track_page import declared
 from harness.report.rows import Row
-from harness.report.track_page import declared
 from harness.report.transfers import Transfer
 
 _ABOUT = (

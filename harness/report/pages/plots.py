@@ -15,7 +15,7 @@ from harness.metrics.mlcm import confusion_matrix
 from harness.metrics.registry import THRESHOLD, varied_classes
 from harness.metrics.scores import metric_name, track_metric
 from harness.replication.claims import Claim
-from harness.report.figures import MOST_MLCM_CLASSES
+from harness.report.pages.figures import MOST_MLCM_CLASSES
 from harness.report.rows import ScoredRow
 from harness.scoring.results import ScoredResult
 from harness.tasks.base import Track

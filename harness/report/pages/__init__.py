@@ -1,0 +1,1 @@
+"""The Markdown pages of a leaderboard and of a kept model, with their figures."""
