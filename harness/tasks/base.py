@@ -119,6 +119,8 @@ class Task(ABC):
     axes: Mapping[str, tuple[Value, ...]] = MappingProxyType({})
     # Of the whole real data set. Results on anything else are not comparable.
     fingerprint: str
+    # Raise this when `read` or `synthesize` changes what it returns, so that cached data is made again.
+    reader_revision: int = 1
     # Of parts of it that stored trials, results, models and packs name. The whole data set stands in for each.
     part_fingerprints: tuple[str, ...] = ()
     # The file that has a line for each sample's id, and its folder. Subgroups and the next two need it.

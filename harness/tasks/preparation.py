@@ -19,9 +19,6 @@ from harness.tasks.base import Task
 from harness.tasks.own.task import OwnTask
 from harness.tasks.registry import all_tracks
 
-# Raise this when a reader or a synthetic generator changes what it returns.
-READER_REVISION = 2
-
 log = logging.getLogger(__name__)
 
 
@@ -137,7 +134,7 @@ def is_cached_synthetic(task: Task, fingerprint: str) -> bool:
 
 
 def _synthetic_home(task: Task) -> Path:
-    return cache_folder() / f"synthetic-{READER_REVISION}" / task.name
+    return cache_folder() / f"synthetic-{task.reader_revision}" / task.name
 
 
 def _synthetic_in(task: Task, home: Path) -> Prepared | None:
@@ -187,7 +184,7 @@ def _files_state(task: Task, source: DataSource) -> str | None:
         except OSError:
             continue  # The reader names it, if it matters.
         state.update(os.fsencode(f"{path} {stat.st_size} {stat.st_mtime_ns}\n"))
-    return digest(state.hexdigest(), READER_REVISION)
+    return digest(state.hexdigest(), task.reader_revision)
 
 
 def _read_unless_known(task: Task, source: DataSource, state: str | None, partial: bool, rule: str) -> Prepared:

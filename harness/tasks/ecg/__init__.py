@@ -54,6 +54,7 @@ class EcgTask(Task):
         "It sees only frequencies below 50 Hz, and nearly all its training records are of adults at rest.",
     )
     fingerprint = "f60323a2d19baf65a195e5e369ec4e00"
+    reader_revision = 2
     part_fingerprints: tuple[str, ...] = (DIAGNOSED_FINGERPRINT,)
     sample_table = RECORDS
     usable = ("age", "sex")

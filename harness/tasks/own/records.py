@@ -21,7 +21,6 @@ from harness.data.prepared import OWN_CACHE, Prepared, draft_folder, write_block
 from harness.data.reading import Block, describe_contents
 from harness.data.tables import plain
 from harness.tasks.base import Task
-from harness.tasks.preparation import READER_REVISION
 
 _MOST_NAMED = 10
 # Beside a record's arrays in its file: what is known of it, as JSON.
@@ -68,8 +67,9 @@ class Records:
     def prepare(self, ids: Sequence[str], given: GivenMeta) -> tuple[Prepared, list[dict[str, Any]]]:
         """Their arrays, and what is known of each. Only records that are new or have changed are read."""
         stamps, kind = self._stamps(), self.task.kind
+        revision = self.task.reader_revision
         files = {
-            name: self.cache / "records" / f"{digest(READER_REVISION, kind, name, stamps[name], given[name])}.npz"
+            name: self.cache / "records" / f"{digest(revision, kind, name, stamps[name], given[name])}.npz"
             for name in ids
         }
         state, notes = [file.name for file in files.values()], self.cache / "read"
