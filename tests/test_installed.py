@@ -40,5 +40,8 @@ def test_smoke_runs_from_a_wheel_outside_the_checkout(tmp_path, empty_cache):
     values = {row["id"]: row["value"] for row in board["rows"]}
     assert values["lung/prior"] == values["ecg/prior"] == 0.5
     assert min(values["lung-thesis/rnc1/bayesian"], values["ecg/ribeiro/grid"]) > 0.8
-    assert len(pd.read_csv(folder / "trials.csv")) == 51
+    trials = pd.read_csv(folder / "trials.csv")
+    assert len(trials) == 51
+    # The fast engine declines a model on which it differs from the plain one.
+    assert set(trials.loc[trials["entry"].isin(["rnc1", "ribeiro"]), "engine"]) == {"fast"}
     assert {path.suffix for path in empty_cache.rglob("*")} >= {".dcm", ".xml", ".hea", ".dat"}

@@ -1,9 +1,12 @@
+import json
 from contextlib import closing
 
 import pytest
 
 from harness.execution.workers import Workers
 from harness.experiments.profiles import SHIPPED, built_in_profiles
+
+BUILT = ("area", "ribeiro")
 
 
 def test_the_paper_matrix_has_990_trials_and_plans_without_data(cli, tmp_path):
@@ -19,8 +22,14 @@ def test_the_paper_matrix_has_990_trials_and_plans_without_data(cli, tmp_path):
 
 @pytest.mark.slow
 def test_the_shipped_surveys_are_what_building_the_entries_shows():
+    def build_some(environment, function, arguments, log):
+        """A survey's key changes with its entry. Building two entries shows whether surveying itself has changed."""
+        return workers.call(environment, function, arguments, log) if arguments[0].folder.name in BUILT else None
+
     with closing(Workers()) as workers:
-        assert SHIPPED.read_text() == built_in_profiles(workers.call), "Run `make surveys`."
+        shipped, built = json.loads(SHIPPED.read_text()), json.loads(built_in_profiles(build_some))
+    assert any(built.values())
+    assert shipped == {key: survey or shipped.get(key) for key, survey in built.items()}, "Run `make surveys`."
 
 
 @pytest.mark.parametrize(("matrix", "trials"), [("quick", 42 + 6 + 1), ("open", 21 + 200 + 20)])

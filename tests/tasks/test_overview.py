@@ -12,9 +12,9 @@ def test_show_counts_and_draws_but_does_not_choose_the_data(cli, few_records, tm
     # By hand from the table: record 8 is a 35% infarction, and the other eight are normal.
     assert answer["tracks"]["ecg"]["folds"]["all"] == {"samples": 9, "NORM": 8, "STTC": 0, "CD": 0, "MI": 1, "HYP": 0}
     assert (answer["tracks"]["ecg-paper"]["unlabelled"], answer["tracks"]["ecg"]["missing"]) == (1, 21379)
-    assert answer["excluded"] == {"records: no statement has a diagnostic class": 411}
+    assert answer["excluded"] == {}
     assert (tmp_path / answer["picture"]).read_bytes().startswith(b"\x89PNG")
-    with pytest.raises(InputError, match="lacks 21,379"):
+    with pytest.raises(InputError, match="lacks 21,790"):
         open_track(all_tracks("ecg")[0], synthetic=False, data=few_records.parent, may_read=True)
 
 

@@ -63,7 +63,7 @@ def test_the_export_has_the_reference_fingerprint(real):
 
 def test_every_xml_file_is_read_or_skipped_with_a_reason(real_cohort):
     exams = real_cohort.nodules.exams
-    assert (len(exams), sum(map(len, exams.values()))) == (1018, 1035 + 1)  # With TCIA's correction.
+    assert (len(exams), sum(map(len, exams.values()))) == (1018, 1035 + 2)  # And the correction, and the scan's own.
     assert real_cohort.nodules.skipped == {"XML files: a chest X-ray read": 283}
     assert not real_cohort.problems.damaged
 

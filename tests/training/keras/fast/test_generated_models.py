@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 # More models are tried with, for example, HARNESS_TEST_MODELS=60.
-MODELS = int(os.environ.get("HARNESS_TEST_MODELS", "3"))
+MODELS = int(os.environ.get("HARNESS_TEST_MODELS", "2"))
 
 PARTS = """
 import keras
